@@ -1,0 +1,1 @@
+"""Naming shortcuts: attribute sources and spurious attribute probing (SAP)."""

@@ -1,0 +1,1 @@
+"""Frozen CLIP towers and the feature cache."""

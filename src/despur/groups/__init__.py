@@ -1,0 +1,1 @@
+"""Groups of images, inferred from attributes or from blur-flips."""

@@ -1,0 +1,6 @@
+"""Sizes past which input is refused."""
+
+MAX_PIXELS = 250_000_000
+MAX_CLASSES = 25_000
+MAX_ATTRIBUTES = 100_000
+MAX_TEXT_LENGTH = 1_000

@@ -1,0 +1,1 @@
+"""Pseudo images: pictures of an attribute without the class."""

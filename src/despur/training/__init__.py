@@ -1,0 +1,1 @@
+"""Losses, learners and the loops that fit them."""

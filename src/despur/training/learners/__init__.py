@@ -1,0 +1,1 @@
+"""Ways of tuning CLIP, behind one interface."""
