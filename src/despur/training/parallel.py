@@ -1,0 +1,76 @@
+"""Sharing a batch among processes so that they compute what one process would.
+
+Each process encodes its share of the rows. All then gather the rows and take the same loss on the whole batch, which
+keeps losses that are not means over images (SAS, GroupDRO) exact. With one process, everything here does nothing.
+"""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, distributed, nn
+
+
+@contextmanager
+def process_group(use_cuda: bool = True) -> Iterator[None]:
+    """Join the processes that `accelerate launch` or `torchrun` started, each on its own GPU if there are any."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or distributed.is_initialized():
+        yield
+        return
+    from accelerate import PartialState
+
+    state = PartialState(cpu=not (use_cuda and torch.cuda.is_available()))
+    yield
+    state.destroy_process_group()
+
+
+def process_count() -> int:
+    return distributed.get_world_size() if distributed.is_initialized() else 1
+
+
+def is_main() -> bool:
+    return process_count() == 1 or distributed.get_rank() == 0
+
+
+def wait_for_all() -> None:
+    if process_count() > 1:
+        distributed.barrier()
+
+
+def my_share(rows: Tensor) -> Tensor:
+    """This process's run of `rows`. Shares are of one length: the last row repeats to fill them."""
+    if process_count() == 1:
+        return rows
+    length = math.ceil(len(rows) / process_count())
+    return rows[(torch.arange(length) + length * distributed.get_rank()).clamp(max=len(rows) - 1)]
+
+
+def gather_rows(share: Tensor, total: int) -> Tensor:
+    """The `total` rows of which each process holds `my_share`."""
+    if process_count() == 1:
+        return share
+    shares = [torch.empty_like(share, memory_format=torch.contiguous_format) for _ in range(process_count())]
+    distributed.all_gather(shares, share.detach().contiguous())
+    if share.requires_grad:
+        # Gradients are averaged over processes afterwards, and only this one has these rows'.
+        own = shares[distributed.get_rank()] = share.clone()
+        own.register_hook(lambda gradient: gradient * process_count())
+    return torch.cat(shares)[:total]
+
+
+def data_parallel(module: nn.Module) -> nn.Module:
+    """`module` with its gradients averaged over the processes."""
+    if process_count() == 1:
+        return module
+    if next(module.parameters()).is_cuda:  # torch pools batch statistics on GPUs only
+        module = nn.SyncBatchNorm.convert_sync_batchnorm(module)
+    return nn.parallel.DistributedDataParallel(module, broadcast_buffers=False)
+
+
+def copy_buffers_from_main(module: nn.Module) -> None:
+    """Give every process the running statistics that the main one saves."""
+    if process_count() > 1:
+        for buffer in module.buffers():
+            distributed.broadcast(buffer, 0)
