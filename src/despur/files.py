@@ -8,10 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import yaml
 from charset_normalizer import from_bytes
 from platformdirs import user_cache_path
 
 from despur.errors import DespurError
+from despur.limits import MAX_TEXT_FILE_BYTES, check_count
 
 
 def cache_root() -> Path:
@@ -27,6 +29,7 @@ def shipped(folder: str) -> Path:
 def read_text(path: Path) -> str:
     if not path.is_file():
         raise DespurError(f"{path} is not a file. Check the path.")
+    check_count(path.stat().st_size, MAX_TEXT_FILE_BYTES, "bytes", path)
     text = from_bytes(path.read_bytes()).best()
     if text is None:
         raise DespurError(f"{path} is not a text file. Save it as UTF-8 text.")
@@ -35,9 +38,46 @@ def read_text(path: Path) -> str:
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(read_text(path))
+        return json.loads(read_text(path), object_pairs_hook=lambda pairs: _mapping(pairs, path))
     except json.JSONDecodeError as error:
         raise DespurError(f"{path}, line {error.lineno}: {error.msg}. Correct the JSON there.") from None
+    except RecursionError:
+        raise DespurError(f"{path} is nested too deeply. Check that it is the right file.") from None
+
+
+def read_yaml(path: Path, as_typed: bool = False) -> Any:
+    """With `as_typed`, every value is a string, so that `no`, `null` and `007` stay what they are."""
+
+    class Loader(yaml.SafeLoader):
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+            _mapping([(key.value, key) for key, _ in node.value if isinstance(key, yaml.ScalarNode)], path)
+            return super().construct_mapping(node, deep)
+
+    if as_typed:
+        Loader.yaml_implicit_resolvers = {}
+    try:
+        return yaml.load(read_text(path), Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise DespurError(f"{path}, line {line}: {error.problem}. Correct the YAML there.") from None
+    except (yaml.YAMLError, RecursionError):
+        raise DespurError(f"{path} is not YAML. Check that it is the right file.") from None
+
+
+def read_mapping(path: Path, example: str) -> dict[str, Any]:
+    """A user's JSON or YAML file whose keys are names."""
+    content = read_yaml(path, as_typed=True) if path.suffix.lower() in (".yaml", ".yml") else read_json(path)
+    if not isinstance(content, dict):
+        raise DespurError(f"{path} does not map names to values. Write it as {example}.")
+    return {str(key): value for key, value in content.items()}
+
+
+def _mapping(pairs: list[tuple[str, Any]], path: Path) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if mapping.setdefault(key, value) != value:
+            raise DespurError(f"{path} gives {key!r} twice. Keep one of them.")
+    return mapping
 
 
 @contextmanager

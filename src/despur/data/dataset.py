@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from despur.names import loose
+
 DEFAULT_TEMPLATE = "a photo of a {}."
+SPLITS = ("train", "val", "test")
+_SPLIT_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,3 +30,13 @@ class Dataset:
     @property
     def class_prompts(self) -> list[str]:
         return [self.template.replace("{}", words) for words in self.class_words]
+
+    @property
+    def splits(self) -> dict[str, tuple[Sample, ...]]:
+        return {"train": self.train, "val": self.val, "test": self.test}
+
+
+def split_name(text: str) -> str | None:
+    """Which of SPLITS a folder name or a cell means, if any."""
+    name = _SPLIT_SPELLINGS.get(loose(text), loose(text))
+    return name if name in SPLITS else None

@@ -1,0 +1,39 @@
+"""Reading a dataset in whichever layout it has."""
+
+from pathlib import Path
+
+from despur.data.benchmarks import benchmark_in, load_benchmark
+from despur.data.dataset import Dataset
+from despur.data.folders import IMAGE_SUFFIXES, absolute, read_class_folders
+from despur.data.listed import is_waterbirds, read_listed, read_waterbirds
+from despur.data.words import find_words_file, with_words
+from despur.errors import DespurError
+
+_LAYOUTS = "Give a folder with one subfolder for each class, or a CSV file with the columns path and label."
+
+
+def load_dataset(path: str | Path, words: str | Path | None = None, for_training: bool = True) -> Dataset:
+    """Class folders, a CSV file, Waterbirds or a benchmark's folder. `words` is a file of words for the classes."""
+    path = absolute(path)
+    dataset = _read_layout(path)
+    if for_training:
+        trained = {sample.label for sample in dataset.train}
+        if absent := [name for label, name in enumerate(dataset.class_names) if label not in trained]:
+            raise DespurError(f"{path} has no training image of {absent[0]!r}. Add some, or remove that class.")
+    words_file = absolute(words) if words else find_words_file(dataset.root)
+    return with_words(dataset, words_file) if words_file else dataset
+
+
+def _read_layout(path: Path) -> Dataset:
+    if not path.exists():
+        raise DespurError(f"{path} does not exist. {_LAYOUTS}")
+    if path.is_dir():
+        if benchmark := benchmark_in(path):
+            return load_benchmark(benchmark.name, path)
+        metadata = path / "metadata.csv"
+        return read_waterbirds(metadata) if is_waterbirds(metadata) else read_class_folders(path)
+    if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
+        raise DespurError(f"{path} is an archive. Unpack it, and give the folder.")
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        raise DespurError(f"{path} is a single image. {_LAYOUTS}")
+    return read_waterbirds(path) if path.name == "metadata.csv" and is_waterbirds(path) else read_listed(path)
