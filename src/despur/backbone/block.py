@@ -1,0 +1,66 @@
+"""CLIP's transformer block with frozen weights, for both towers."""
+
+from typing import Any
+
+import torch
+from open_clip.transformer import QuickGELU, ResidualAttentionBlock
+from torch import Tensor, nn
+from torch.nn import functional
+
+from despur.backbone.linear import FrozenLinear
+
+_QUICK_GELU_SLOPE = 1.702
+
+
+def has_plain_blocks(transformer: Any) -> bool:
+    return all(
+        type(block) is ResidualAttentionBlock
+        and isinstance(block.ls_1, nn.Identity)
+        and isinstance(block.ln_1, nn.LayerNorm)
+        for block in transformer.resblocks
+    )
+
+
+class FrozenNorm:
+    def __init__(self, norm: nn.LayerNorm, device: torch.device) -> None:
+        self.weight, self.bias, self.eps = norm.weight.to(device), norm.bias.to(device), norm.eps
+
+    def __call__(self, x: Tensor) -> Tensor:
+        # Only the CPU kernel takes fp32 parameters with a narrower input.
+        return functional.layer_norm(x if x.is_cpu else x.float(), x.shape[-1:], self.weight, self.bias, self.eps)
+
+
+class FrozenBlock:
+    """The residual stream keeps the dtype it arrives in; products run in `dtype`."""
+
+    def __init__(self, block: Any, device: torch.device, dtype: torch.dtype) -> None:
+        self.heads = block.attn.num_heads
+        self.norm_1, self.norm_2 = FrozenNorm(block.ln_1, device), FrozenNorm(block.ln_2, device)
+        self.qkv = FrozenLinear(block.attn.in_proj_weight, block.attn.in_proj_bias, device, dtype)
+        self.out = FrozenLinear(block.attn.out_proj.weight, block.attn.out_proj.bias, device, dtype)
+        # QuickGELU(x) = SiLU(sx)/s, so scaling the weights leaves one kernel in place of three.
+        self.activation = None if isinstance(block.mlp.gelu, QuickGELU) else block.mlp.gelu
+        slope = 1.0 if self.activation else _QUICK_GELU_SLOPE
+        self.expand = FrozenLinear(block.mlp.c_fc.weight * slope, block.mlp.c_fc.bias * slope, device, dtype)
+        self.contract = FrozenLinear(block.mlp.c_proj.weight / slope, block.mlp.c_proj.bias, device, dtype)
+
+    def __call__(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self.finish(x, self.attend(self.qkv(self.norm_1(x)), mask))
+
+    def attend(self, qkv: Tensor, mask: Tensor | None = None) -> Tensor:
+        """[batch, tokens, 3 × width] -> [batch, tokens, width]. `mask` is added to the scores."""
+        query, key, value = qkv.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        if qkv.is_cpu and qkv.dtype == torch.bfloat16:  # twice as fast as the fused kernel there
+            scores = (query * query.shape[-1] ** -0.5) @ key.mT
+            mixed = (scores if mask is None else scores + mask).softmax(-1) @ value
+        else:
+            mixed = functional.scaled_dot_product_attention(query, key, value, mask)
+        return mixed.transpose(1, 2).flatten(2)
+
+    def finish(self, x: Tensor, attended: Tensor) -> Tensor:
+        """All that follows attention works token by token, so a last block runs it on the pooled token alone."""
+        x = x + self.out(attended)
+        return x + self.mlp(self.norm_2(x))
+
+    def mlp(self, x: Tensor) -> Tensor:
+        return self.contract(self.activation(self.expand(x)) if self.activation else self.expand.then_silu(x))

@@ -1,0 +1,53 @@
+"""From a backbone's name to open_clip's model, with the activation that its weights were trained with."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import open_clip
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from despur.errors import DespurError
+
+
+class _SkipRandomInit(TorchFunctionMode):
+    """Drawing weights that the checkpoint then overwrites would take most of the loading time."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.__name__ in ("normal_", "uniform_", "kaiming_uniform_"):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
+
+
+def resolve_name(name: str) -> tuple[str, str | None]:
+    """open_clip's model name and weights tag. `MODEL` alone means OpenAI's weights, or else the first listed."""
+    if Path(name).expanduser().is_dir():
+        return f"local-dir:{Path(name).expanduser()}", None
+    if name.startswith("hf-hub:"):
+        return name, None
+    typed, _, tag = name.partition(":")
+    models = {model.lower(): model for model in open_clip.list_models()}
+    model = models.get(typed.replace("/", "-").replace("@336px", "-336").lower(), "")
+    tags = open_clip.list_pretrained_tags_by_model(model)
+    if not tags or (tag and tag not in tags):
+        known = f"one of {model}'s weights ({', '.join(tags)})" if tags else "ViT-B/16, ViT-B/32, ViT-L/14, RN50, RN101"
+        raise DespurError(f"Unknown backbone '{name}'. Use {known}, an open_clip MODEL:TAG, or a folder of weights.")
+    tag = tag or ("openai" if "openai" in tags else tags[0])
+    if open_clip.get_pretrained_cfg(model, tag).get("quick_gelu") and not model.endswith("-quickgelu"):
+        model += "-quickgelu"
+    return model, tag
+
+
+def load_weights(name: str) -> tuple[nn.Module, Any]:
+    """The frozen fp32 model on the CPU, and its tokenizer."""
+    model_name, tag = resolve_name(name)
+    try:
+        with _SkipRandomInit():
+            model = open_clip.create_model(model_name, tag, require_pretrained=True)
+        return model.eval().requires_grad_(False), open_clip.get_tokenizer(model_name)
+    except Exception as error:  # open_clip passes on whatever the hub or a file format raises
+        raise DespurError(
+            f"The backbone '{name}' did not load ({str(error).splitlines()[0]}). "
+            "Check the network, or name a folder with open_clip_config.json and the weights."
+        ) from error

@@ -1,0 +1,74 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+TINY_CLIP = {
+    "embed_dim": 32,
+    "quick_gelu": True,
+    "vision_cfg": {"image_size": 32, "layers": 3, "width": 64, "head_width": 32, "patch_size": 8},
+    "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 32, "heads": 2, "layers": 2},
+}
+
+
+def save_random_clip(folder, config=TINY_CLIP, seed=0):
+    import open_clip
+    import torch
+    from safetensors.torch import save_file
+
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        weights = open_clip.CLIP(**config).state_dict()
+        for name, tensor in weights.items():
+            if name.endswith("bias") or "ln_" in name:  # zeros and ones would hide a dropped term
+                tensor += 0.05 * torch.randn_like(tensor)
+    folder.mkdir(parents=True, exist_ok=True)
+    save_file(weights, folder / "open_clip_model.safetensors")
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DESPUR_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_clip(tmp_path_factory):
+    return save_random_clip(tmp_path_factory.mktemp("tiny_clip"))
+
+
+@pytest.fixture(scope="session")
+def backbone(tiny_clip):
+    from despur.backbone.clip import load_backbone
+
+    return load_backbone(str(tiny_clip), "cpu", "fp32")
+
+
+@pytest.fixture
+def encoder(backbone):
+    from despur.backbone.encoder import Encoder
+
+    return Encoder(backbone)
+
+
+@pytest.fixture(scope="session")
+def real_backbone():
+    from despur.backbone.clip import load_backbone
+
+    return load_backbone("ViT-B/32")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = os.environ.get("DESPUR_TEST_DATA")
+    if not folder:
+        pytest.skip("DESPUR_TEST_DATA does not name a folder of real datasets")
+    return Path(folder)
