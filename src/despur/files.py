@@ -1,7 +1,9 @@
 """Reading users' text files, and writing ours atomically."""
 
 import json
+import math
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +16,12 @@ from platformdirs import user_cache_path
 
 from despur.errors import DespurError
 from despur.limits import MAX_TEXT_FILE_BYTES, check_count
+
+
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]  # in order of preference
+_JSON_STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
+_JSON_COMMENT = re.compile(_JSON_STRING + r"|(?://|#|```).*")
+_JSON_LAST_COMMA = re.compile(_JSON_STRING + r"|,(?=\s*+[\]}])")
 
 
 def cache_root() -> Path:
@@ -30,17 +38,25 @@ def read_text(path: Path) -> str:
     if not path.is_file():
         raise DespurError(f"{path} is not a file. Check the path.")
     check_count(path.stat().st_size, MAX_TEXT_FILE_BYTES, "bytes", path)
-    text = from_bytes(path.read_bytes()).best()
-    if text is None:
-        raise DespurError(f"{path} is not a text file. Save it as UTF-8 text.")
+    # Lists of paths and labels hold too little language for the library's own ranking, which garbles even UTF-8.
+    readings = from_bytes(path.read_bytes(), threshold=math.inf, cp_isolation=_ENCODINGS)
+    text = min(readings, key=lambda reading: min(map(_ENCODINGS.index, reading.could_be_from_charset)), default=None)
+    # Western words do not have three accented letters in a row: that is another script in an unknown code page.
+    if text is None or (text.encoding == "cp1252" and re.search(r"[^\x00-\x7f\xa0]{3}", str(text))):
+        raise DespurError(f"{path} is not text in a known encoding. Save it as UTF-8 (in Excel, as CSV UTF-8).")
     return str(text)
 
 
 def read_json(path: Path) -> Any:
+    """Comment lines, and the comma that is left on deleting the last item of a list, are allowed."""
+    text = _JSON_LAST_COMMA.sub(r"\1", _JSON_COMMENT.sub(r"\1", read_text(path)))
     try:
-        return json.loads(read_text(path), object_pairs_hook=lambda pairs: _mapping(pairs, path))
+        return json.loads(text, object_pairs_hook=lambda pairs: _mapping(pairs, path))
     except json.JSONDecodeError as error:
-        raise DespurError(f"{path}, line {error.lineno}: {error.msg}. Correct the JSON there.") from None
+        raise DespurError(
+            f"{path}, line {error.lineno}: {error.msg}. Correct the JSON there: "
+            "text goes in straight double quotes, with commas between items."
+        ) from None
     except RecursionError:
         raise DespurError(f"{path} is nested too deeply. Check that it is the right file.") from None
 

@@ -17,5 +17,5 @@ def check_count(count: int, limit: int, what: str, source: object) -> None:
 def check_text(text: str, source: object) -> None:
     if len(text) > MAX_TEXT_LENGTH:
         raise DespurError(
-            f"{source}: {text[:30]!r}... has {len(text):,} characters, and the limit is {MAX_TEXT_LENGTH:,}. Shorten it."
+            f"{source}: {text[:30]!r}... has {len(text):,} characters; the limit is {MAX_TEXT_LENGTH:,}. Shorten it."
         )

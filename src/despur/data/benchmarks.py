@@ -92,7 +92,7 @@ def _read_split_file(index: Path, images: Path) -> _Contents:
         return [names[label] for label in range(len(names))], splits
     except (KeyError, TypeError, ValueError):
         raise DespurError(
-            f"{index} must hold train, val and test lists of [path, label, name], with labels from 0. Download it again."
+            f"{index} must hold train, val and test lists of [path, label, name], numbered from 0. Download it again."
         ) from None
 
 

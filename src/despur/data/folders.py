@@ -68,7 +68,7 @@ def read_class_folders(root: Path) -> Dataset:
         tables = sorted(path for path in root.iterdir() if path.suffix.lower() == ".csv")
         other_way = f", or give {tables[0]} if that lists the images" if tables else ""
         raise DespurError(
-            f"{splits['train']} has {found}. Give a folder with one subfolder for each of two or more classes{other_way}."
+            f"{splits['train']} has {found}. Give a folder with a subfolder for each of two or more classes{other_way}."
         )
     check_count(len(classes), MAX_CLASSES, "classes", splits["train"])
     labels = {folder.name: label for label, folder in enumerate(classes)}

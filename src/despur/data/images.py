@@ -10,7 +10,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from despur.errors import DespurError
 from despur.limits import MAX_PIXELS
 
-# Pillow warns at its limit and refuses at twice that, from the header alone. Its own would refuse a 200-megapixel photo.
+# Pillow warns at its limit and refuses at twice that, from the header alone. Its default refuses a 200-megapixel photo.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
