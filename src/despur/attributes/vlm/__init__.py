@@ -1,0 +1,1 @@
+"""Core and non-core attributes from a vision-language model."""

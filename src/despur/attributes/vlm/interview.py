@@ -1,0 +1,162 @@
+"""Putting questions to a model: concurrently, each paid for once, with a second try for a useless reply."""
+
+import hashlib
+import json
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from PIL import Image
+
+from despur.attributes.vlm.context_images import as_jpeg
+from despur.attributes.vlm.local import LocalModel
+from despur.attributes.vlm.model import Model, Reply, Request, RequestFailed
+from despur.attributes.vlm.parsing import is_json
+from despur.attributes.vlm.server import ServerModel
+from despur.attributes.vlm.settings import VLMSettings
+from despur.data.images import content_digest
+from despur.errors import DespurError
+from despur.files import cache_root, write_json
+from despur.terminal import progress
+
+Answer = TypeVar("Answer")
+
+# For a first and a second try. Reasoning counts against them; the largest still fits LLaVA-1.5's context of 4,096.
+_STRUCTURED_TOKENS = (1024, 3072)
+_SHORT_TOKENS = (48, 1024)
+_USELESS_REPLIES_TOLERATED = 8
+_COLOUR_QUESTION = "What colour is this picture? Answer in one word."
+# Two, because a model that sees nothing still guesses one of them.
+TEST_COLOURS = {"red": (220, 20, 20), "blue": (20, 40, 220)}
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    image: str
+
+
+class Interview:
+    def __init__(self, settings: VLMSettings, device: str | None = None) -> None:
+        self._settings, self._device = settings, device
+        self._lock = threading.Lock()
+        self._connected: Model | None = None
+        self._answered = 0
+        self.useless: list[Reply] = []
+        folder = Path(settings.model)
+        local_files = folder.iterdir() if not settings.url and folder.is_dir() else ()
+        versions = sorted((file.name, file.stat().st_mtime_ns) for file in local_files)
+        self._identity = [settings.url, settings.model, settings.extra_fields, versions]
+
+    @cached_property
+    def structured(self) -> bool:
+        """Whether replies can be forced into a schema. Some servers ignore the request for one and answer 200."""
+        if not self._settings.url:
+            return False
+        entry = self._entry("server", self._settings.short_questions)
+        if not entry.is_file():
+            write_json(entry, self._examine_server())
+        return bool(json.loads(entry.read_bytes()))
+
+    def ask(
+        self, description: str, questions: Sequence[Question], parse: Callable[[Reply], Answer | None]
+    ) -> list[Answer | None]:
+        """The answers in order, with None where two tries gave nothing of use."""
+        structured = self.structured
+        stopping = threading.Event()
+
+        def answer(question: Question) -> Answer | None:
+            if stopping.is_set():
+                return None
+            try:
+                return self._answer(question, structured, parse)
+            except BaseException:
+                stopping.set()
+                raise
+
+        answers = []
+        # A model in this process stays on the main thread, where Ctrl-C reaches it.
+        with ThreadPoolExecutor(self._settings.concurrency) as pool, progress(description, len(questions)) as advance:
+            try:
+                for result in pool.map(answer, questions) if self._settings.url else map(answer, questions):
+                    answers.append(result)
+                    advance(1)
+            finally:
+                stopping.set()  # requests under way still finish, and reach the cache
+        return answers
+
+    def _answer(self, question: Question, structured: bool, parse: Callable[[Reply], Answer | None]) -> Answer | None:
+        entry = self._entry(question.text, content_digest(question.image).hex(), structured)
+        if entry.is_file():
+            answer = parse(Reply(**json.loads(entry.read_bytes())))
+            if answer is not None:
+                with self._lock:
+                    self._answered += 1
+                return answer
+        jpeg = as_jpeg(question.image)
+        for tokens in _STRUCTURED_TOKENS if structured else _SHORT_TOKENS:
+            reply = self._model()(Request(question.text, jpeg, structured, tokens))
+            answer = parse(reply)
+            if answer is not None and not (structured and reply.cut_off):
+                break
+        if answer is not None:
+            write_json(entry, asdict(reply))
+        self._count(reply, answer is not None)
+        return answer
+
+    def _count(self, reply: Reply, useful: bool) -> None:
+        with self._lock:
+            if useful:
+                self._answered += 1
+                return
+            self.useless.append(reply)
+            if len(self.useless) > max(_USELESS_REPLIES_TOLERATED, self._answered):
+                raise self.failure()
+
+    def failure(self) -> DespurError:
+        last = f" (the last was {self.useless[-1].fault})" if self.useless else ""
+        return DespurError(
+            f"{self._settings.model} gave too few usable replies{last}. "
+            "Choose another model or reword the questions. Finished replies are kept."
+        )
+
+    def _examine_server(self) -> bool:
+        if not self._settings.short_questions:
+            try:
+                return all(map(is_json, self._name_colours(structured=True)))
+            except RequestFailed:
+                pass  # JSON mode may be rejected, crash or hang; a fault of another kind shows again below
+        self._name_colours(structured=False)
+        return False
+
+    def _name_colours(self, structured: bool) -> list[Reply]:
+        replies = []
+        for name, colour in TEST_COLOURS.items():
+            jpeg = as_jpeg(Image.new("RGB", (224, 224), colour))
+            for tokens in _STRUCTURED_TOKENS:
+                reply = self._model()(Request(_COLOUR_QUESTION, jpeg, structured, tokens))
+                if name in reply.text.lower():
+                    break
+            else:
+                raise RequestFailed(
+                    f"{self._settings.model} did not name the colour of a plain {name} picture (its reply was "
+                    f"{reply.fault}). Check that it takes images, and that the server has loaded its vision part."
+                )
+            replies.append(reply)
+        return replies
+
+    def _model(self) -> Model:
+        """Loaded on first use, so that a job answered from the cache needs neither weights nor a server."""
+        with self._lock:
+            if self._connected is None:
+                settings = self._settings
+                self._connected = ServerModel(settings) if settings.url else LocalModel(settings.model, self._device)
+            return self._connected
+
+    def _entry(self, *key: Any) -> Path:
+        name = hashlib.sha256(json.dumps([self._identity, key], sort_keys=True).encode()).hexdigest()
+        return cache_root() / "replies" / name[:2] / f"{name}.json"
