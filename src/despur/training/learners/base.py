@@ -23,5 +23,9 @@ class Learner(nn.Module, ABC):
     def logits(self, features: Tensor, class_vectors: Tensor) -> Tensor:
         return self.logit_scale * features @ class_vectors.T
 
+    def anchors(self) -> dict[str, Tensor]:
+        """Named penalties, already weighted, that hold the learner near zero-shot CLIP."""
+        return {}
+
     def forward(self, inputs: Tensor) -> Tensor:
         return self.logits(self.image_features(inputs), self.class_vectors())
