@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 from torchvision.transforms.v2 import functional
 
+from despur.data.tables import write_table
 from despur.errors import DespurError
 from despur.training.sampling import balanced_weights
 
@@ -71,6 +73,15 @@ class BlurFlips:
         return ["flipped" if flag else "steady" for flag in self.flags.tolist()]
 
     @property
+    def columns(self) -> dict[str, list[int] | list[float]]:
+        """What `groups.csv` holds beside `contexts`."""
+        return {
+            "flag": self.flags.long().tolist(),
+            "pseudo_group": self.groups.tolist(),
+            "weight": self.weights.tolist(),
+        }
+
+    @property
     def notice(self) -> str | None:
         """Why the flags carry no signal, if they carry none."""
         if not self.flags.any():
@@ -113,6 +124,14 @@ class BlurFlips:
                 f"Of minority images: recall {_percent(agreement.recall)}, precision {_percent(agreement.precision)}."
             )
         return [*lines, self.notice] if self.notice else lines
+
+    def save(self, path: str | Path, image_paths: Sequence[str] | None = None) -> None:
+        """Write a `groups.csv` for a dataset of your own. Without `image_paths`, rows are named by their index."""
+        names = range(len(self.flags)) if image_paths is None else image_paths
+        if len(names) != len(self.flags):
+            raise DespurError(f"{len(names)} paths were given for {len(self.flags)} images. Give one each.")
+        rows = zip(names, self.labels.tolist(), self.contexts, *self.columns.values(), strict=True)
+        write_table(Path(path), ["index" if image_paths is None else "path", "label", "group", *self.columns], rows)
 
 
 def detect_blur_flips(model: nn.Module, dataset: Dataset[Any], batch_size: int = 64, num_workers: int = 0) -> BlurFlips:
