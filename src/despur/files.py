@@ -17,10 +17,9 @@ from platformdirs import user_cache_path
 from despur.errors import DespurError
 from despur.limits import MAX_TEXT_FILE_BYTES, check_count
 
-
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]  # in order of preference
 _JSON_STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
-_JSON_COMMENT = re.compile(_JSON_STRING + r"|(?://|#|```).*")
+_JSON_COMMENT = re.compile(_JSON_STRING + r"|(?://|#|```)[^\r\n]*")
 _JSON_LAST_COMMA = re.compile(_JSON_STRING + r"|,(?=\s*+[\]}])")
 
 

@@ -57,13 +57,21 @@ def find_benchmark(name: str) -> Benchmark:
 
 def benchmark_in(folder: Path) -> Benchmark | None:
     """The benchmark whose folder this is, even if parts of it are missing."""
-    candidates = sorted(benchmarks(), key=lambda benchmark: benchmark.folder != folder.name)
-    for benchmark in candidates:
-        absent = len(benchmark.missing(folder))
+    for benchmark in sorted(benchmarks(), key=lambda benchmark: benchmark.folder != folder.name):
         has_own_index = benchmark.reader == "split_file" and (folder / benchmark.index).is_file()
-        if not absent or has_own_index or (folder.name == benchmark.folder and absent < len(benchmark.needs)):
+        if has_own_index or not benchmark.missing(folder):
             return benchmark
+        if folder.name == benchmark.folder:
+            # A user's class folders may be in a folder of the same name.
+            has_own_images = any((folder / part).is_dir() for part in benchmark.needs)
+            if has_own_images or not any(folder_contents(folder)):
+                return benchmark
     return None
+
+
+def benchmarks_under(root: Path) -> list[Benchmark]:
+    """The benchmarks of a CoOp data folder."""
+    return [each for each in benchmarks() if (root / each.folder).is_dir() and benchmark_in(root / each.folder) is each]
 
 
 def load_benchmark(name: str, root: str | Path) -> Dataset:

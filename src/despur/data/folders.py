@@ -93,14 +93,20 @@ def _split_folders(root: Path) -> dict[str, Path]:
     for folder in folders:
         if (split := split_name(folder.name)) and splits.setdefault(split, folder) != folder:
             raise DespurError(f"{splits[split]} and {folder} are both the {split} split. Keep one of them.")
-    # Beside `bus/` and `car/`, a `train/` that holds images is a vehicle.
-    if "train" not in splits or (len(splits) < len(folders) and not _holds_classes(splits["train"])):
-        if nested := [folder for folder in splits.values() if _holds_classes(folder)]:
+    others = [folder for folder in folders if folder not in splits.values()]
+    if "train" not in splits or _is_a_vehicle(splits, others):
+        if nested := [folder for split, folder in splits.items() if split != "train" and _holds_classes(folder)]:
             raise DespurError(f"{root} has {nested[0].name}/ but no train/. Move the training classes into train/.")
         return {"train": root}
-    if others := [folder.name for folder in folders if folder not in splits.values()]:
-        say(f"Left out, because they are not train, val or test: {', '.join(others[:5])} in {root}")
+    if others:
+        say(f"Left out, because they are not train, val or test: {', '.join(f.name for f in others[:5])} in {root}")
     return splits
+
+
+def _is_a_vehicle(splits: dict[str, Path], others: list[Path]) -> bool:
+    """Whether `train/` is a class beside `bus/` and `car/`, rather than a split."""
+    with_images = sum(bool(find_images(folder)) for folder in others) if len(splits) == 1 else 0
+    return with_images >= (2 if _holds_classes(splits["train"]) else 1)
 
 
 def _holds_classes(folder: Path) -> bool:

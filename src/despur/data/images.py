@@ -2,6 +2,7 @@
 
 import hashlib
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,9 @@ def open_image(path: str | Path, min_side: int | None = None) -> Image.Image:
         with Image.open(path) as image:
             if min_side:
                 image.draft(None, (min_side, min_side))
-            ImageOps.exif_transpose(image, in_place=True)
+            image.load()
+            with suppress(Exception):  # damaged metadata, which viewers ignore too
+                ImageOps.exif_transpose(image, in_place=True)
             return _as_rgb(image)
     except Image.DecompressionBombError:
         raise DespurError(f"{path} has more than the limit of {MAX_PIXELS:,} pixels. Scale it down.") from None

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from despur.data.benchmarks import benchmark_in, load_benchmark
+from despur.data.benchmarks import benchmark_in, benchmarks_under, load_benchmark
 from despur.data.dataset import Dataset
 from despur.data.folders import IMAGE_SUFFIXES, absolute, read_class_folders
 from despur.data.listed import is_waterbirds, read_listed, read_waterbirds
@@ -30,6 +30,8 @@ def _read_layout(path: Path) -> Dataset:
     if path.is_dir():
         if benchmark := benchmark_in(path):
             return load_benchmark(benchmark.name, path)
+        if inside := benchmarks_under(path):
+            raise DespurError(f"{path} holds whole datasets. Give one of them, such as {path / inside[0].folder}.")
         metadata = path / "metadata.csv"
         return read_waterbirds(metadata) if is_waterbirds(metadata) else read_class_folders(path)
     if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):

@@ -3,8 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,7 +46,8 @@ def read_table(
             continue  # an empty row, or the header again where two files were joined
         if any(cells[len(header) :]):
             raise DespurError(
-                f"{path}, line {line} has more cells than the header. Put quotes round text that holds {separator!r}."
+                f"{path}, line {line} has more cells than the header. "
+                f"Put quotes round text that holds {separator!r}, or give every column a heading."
             )
         row = Row(line, {name: cells[place] if place < len(cells) else "" for name, place in places.items()})
         if empty := [name for name in required if not row.cells[name]]:
@@ -80,16 +82,20 @@ def _as_typed(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _needs_guard(cell) else cell.strip()
 
 
-def _records(path: Path, text: str, separator: str, after_line: int) -> Iterator[tuple[int, list[str]]]:
-    lines = islice(io.StringIO(text, newline=""), after_line, None)
+def _records(path: Path, text: str, separator: str, after_line: int) -> list[tuple[int, list[str]]]:
+    # An empty line is added, which only a quote that is still open swallows.
+    lines = chain(islice(io.StringIO(text, newline=""), after_line, None), ["\n"])
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = after_line + 1
-    try:
+    records = []
+    with suppress(csv.Error):  # a cell too long for the reader, which leaves the added line unread as well
         for cells in reader:
-            yield line, [_as_typed(cell) for cell in cells]
+            records.append((line, [_as_typed(cell) for cell in cells]))
             line = after_line + reader.line_num + 1
-    except csv.Error as error:
-        raise DespurError(f"{path}, line {line}: {error}. Look for a quote that is never closed.") from None
+        if not records[-1][1]:
+            return records
+        line = records[-1][0]
+    raise DespurError(f"{path}, line {line} has a cell without an end. Look for a quote that is never closed.")
 
 
 def _find_header(path: Path, text: str, required: Mapping[str, Sequence[str]]) -> tuple[str, int, list[str]]:
@@ -97,7 +103,9 @@ def _find_header(path: Path, text: str, required: Mapping[str, Sequence[str]]) -
     missing = list(required)
     for number, line in enumerate(islice(io.StringIO(text, newline=""), _MAX_LINES_ABOVE_HEADER), 1):
         for separator in _SEPARATORS:
-            header = [loose(cell.lstrip("#")) for _, cells in _records(path, line, separator, 0) for cell in cells]
+            heads = line[: csv.field_size_limit()].rstrip().rstrip(separator)
+            cells = next(csv.reader([heads], delimiter=separator, skipinitialspace=True))
+            header = [loose(cell.lstrip("#")) for cell in cells]
             absent = [name for name, headings in required.items() if set(headings).isdisjoint(header)]
             if not absent:
                 return separator, number, header

@@ -8,7 +8,7 @@ from despur.data.tables import read_table
 from despur.errors import DespurError
 from despur.files import read_mapping
 from despur.limits import check_text
-from despur.names import Spellings
+from despur.names import Spellings, is_meaningless
 
 WORDS_FILES = ("words.csv", "words.json", "words.yaml", "words.yml")
 
@@ -42,3 +42,14 @@ def with_words(dataset: Dataset, path: Path) -> Dataset:
     if strangers and (left := [name for name in dataset.class_names if name not in given]):
         raise DespurError(f"{path} names {strangers[0]!r}, which is no class, but not {left[0]!r}. Correct the name.")
     return replace(dataset, class_words=tuple(map(given.get, dataset.class_names, dataset.class_words)))
+
+
+def words_notice(dataset: Dataset) -> str | None:
+    """Advice for a dataset most of whose classes have only codes for names."""
+    codes = [words for words in dataset.class_words if is_meaningless(words)]
+    if 2 * len(codes) <= len(dataset.class_words):
+        return None
+    return (
+        f"Class names such as {codes[0]!r} mean nothing to CLIP. Training still works, but does better with words: "
+        f"list them in {dataset.root / WORDS_FILES[0]}, under the header label,words."
+    )

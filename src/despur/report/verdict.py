@@ -20,7 +20,7 @@ class Verdict:
 def run_verdict(content: RunContent) -> Verdict:
     affected = by_strength(content.classes)
     sentences = [
-        f"Training images of {quoted([each.name])} tend to show {quoted([s.attribute for s in each.shortcuts[:3]])}."
+        f"Images of {quoted([each.name])} tend to show {quoted([s.attribute for s in each.shortcuts[:3]])}."
         for each in affected[:_NAMED_CLASSES]
     ]
     found = f"Found shortcuts in {share_of_classes(len(affected), len(content.classes))}."

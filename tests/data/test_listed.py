@@ -1,0 +1,107 @@
+from collections import Counter
+
+import pytest
+from image_trees import listing, save_images
+
+from despur.data.load import load_dataset
+from despur.errors import DespurError
+from despur.groups.file import read_groups, write_groups
+
+CLEAN = "path,label,split,group\nim/a.png,NA,train,land\nim/é.png,007,train,water\nim/c.png,None,train,water\nim/d.png,NA,test,land\n"  # noqa: E501
+
+
+@pytest.fixture
+def load(tmp_path):
+    save_images(tmp_path, "im/a.png", "im/é.png", "im/c.png", "im/d.png")
+
+    def load(text, encoding="utf-8"):
+        (tmp_path / "list.csv").write_bytes(text.encode(encoding))
+        return load_dataset(tmp_path / "list.csv")
+
+    return load
+
+
+def test_labels_stay_as_typed(load):
+    dataset = load(CLEAN)
+    assert listing(dataset) == {"im/a.png": "NA", "im/é.png": "007", "im/c.png": "None"}
+    assert listing(dataset, "test") == {"im/d.png": "NA"}
+    assert [sample.group for sample in dataset.train] == ["land", "water", "water"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *[CLEAN.replace(",", separator) for separator in (";", "\t", "|", " , ")],
+        *[CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n", ",,\n", "\n,,,\n")],
+        "My photos, 2024\n\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("path,label,split,group", "File Name,Class,SPLIT,Group"),
+        CLEAN.replace("train", "Training"),
+        CLEAN.replace("None,train,water", "None,train,Water"),
+        CLEAN.replace("im/", ".\\im\\"),
+        CLEAN.replace("é", "e\u0301"),
+        CLEAN.replace("007", '"007"'),
+        CLEAN + CLEAN,
+        "".join(f"{number or ''},{line}\n" for number, line in enumerate(CLEAN.splitlines())),
+    ],
+)
+def test_variants_give_the_clean_result(load, text):
+    assert load(text) == load(CLEAN)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_encodings_give_the_clean_result(load, encoding):
+    assert load(CLEAN, encoding) == load(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no column 'path'"),
+        ("path,kind\nim/a.png,x\n", "no column 'label'"),
+        ("path,label\n", "no rows"),
+        ("path,label,label\nim/a.png,x,y\n", "two columns called 'label'"),
+        ("path,label\nim/a.png,x\n", "only one class"),
+        ("path,label\nim/a.png,Cat\nim/c.png,cat\n", "line 3: the label 'cat' is nearly 'Cat'"),
+        ("path,label\nim/a.png,x\nim/c.png,cat, tabby\n", "line 3 has more cells"),
+        ("path,label,\nim/a.png,x,\nim/c.png,cat, tabby\n", "line 3 has more cells"),
+        ('path,label\nim/a.png,x\nim/c.png,"cat\nim/d.png,dog\n', "line 3.*never closed"),
+        (CLEAN.replace("007", ""), "line 3 has no label"),
+        (CLEAN.replace("007", "x" * 1001), "line 3.*limit is 1,000"),
+        (CLEAN.replace("c.png", "gone.png"), "line 4: there is no file 'im/gone.png'"),
+        (CLEAN.replace("test", "2"), "line 5: the split is '2'"),
+        (CLEAN.replace("None,train,water", "None,train,"), "line 4 has no group"),
+        (CLEAN.replace("None,train", "None,test"), "no training image of 'None'"),
+        (CLEAN + "im/a.png,007,train,land\n", "line 6 lists .* again"),
+    ],
+)
+def test_ambiguous_files_name_the_cause(load, text, message):
+    with pytest.raises(DespurError, match=f"list.csv.*{message}"):
+        load(text)
+
+
+def test_waterbirds_layout(tmp_path):
+    save_images(tmp_path, "001.Gull/a.jpg", "002.Wren/b.jpg", "002.Wren/c.jpg")
+    rows = "1,001.Gull/a.jpg,1,0,0,x\n2,002.Wren/b.jpg,0,0,1,x\n3,002.Wren/c.jpg,0,2,0,x\n"
+    (tmp_path / "metadata.csv").write_text("img_id,img_filename,y,split,place,place_filename\n" + rows)
+    dataset = load_dataset(tmp_path)
+    assert listing(dataset) == {"001.Gull/a.jpg": "waterbird", "002.Wren/b.jpg": "landbird"}
+    assert [sample.group for sample in dataset.train + dataset.test] == ["land", "water", "land"]
+    assert load_dataset(tmp_path / "metadata.csv") == dataset
+
+
+def test_real_waterbirds_has_the_published_group_sizes(real_data):
+    train = load_dataset(real_data / "waterbirds").train
+    sizes = Counter((sample.label, sample.group) for sample in train)
+    assert sizes == {(0, "land"): 3498, (0, "water"): 184, (1, "land"): 56, (1, "water"): 1057}
+
+
+def test_groups_file_survives_editing(load, tmp_path):
+    dataset, path = load(CLEAN), tmp_path / "run/groups.csv"
+    write_groups(path, dataset, dataset.train, ["=sea", "sky", "sky"], {"score": [-0.5, 1, 2]})
+    header, *rows = path.read_text().splitlines()
+    assert (header, rows[0]) == ("path,label,group,score", "im/a.png,NA,'=sea,-0.5")
+    path.write_text("\r\n".join([header, rows[2].replace("sky", "grass"), rows[1], rows[0]]).replace(",", ";"))
+    assert read_groups(path, dataset, dataset.train) == ["=sea", "sky", "grass"]
+    with pytest.raises(DespurError, match=r"no row for .*d\.png"):
+        read_groups(path, dataset, dataset.test)
