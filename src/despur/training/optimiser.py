@@ -15,11 +15,8 @@ class Optimiser:
         trained = [parameter for parameter in learner.parameters() if parameter.requires_grad]
         groups = getattr(learner, "parameter_groups", lambda: [{"params": trained}])()
         self.settings = settings
-        self.device = trained[0].device
-        on_cuda = self.device.type == "cuda"
-        # A fused optimiser skips an overflowed step on the device, without telling the host.
-        self.torch = _torch_optimiser(groups, settings, fused=on_cuda or None)
-        self._scaler = torch.amp.GradScaler(self.device.type, enabled=fp16)
+        self.torch = _torch_optimiser(groups, settings)
+        self._scaler = torch.amp.GradScaler(trained[0].device.type, enabled=fp16)
 
     def start_epoch(self, epoch: int) -> None:
         for group in self.torch.param_groups:
@@ -35,23 +32,23 @@ class Optimiser:
         return {**self.torch.state_dict(), "scaler": self._scaler.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        # Only the moments: the groups' options belong to this device.
-        self.torch.load_state_dict({**self.torch.state_dict(), "state": state["state"]})
+        self.torch.load_state_dict(state)
         if state["scaler"]:
             self._scaler.load_state_dict(state["scaler"])
 
 
-def _torch_optimiser(groups: list[dict[str, Any]], settings: OptimSettings, fused: bool | None) -> optim.Optimizer:
+def _torch_optimiser(groups: list[dict[str, Any]], settings: OptimSettings) -> optim.Optimizer:
+    """Fused where torch has that: it is faster, and skips a step that overflowed without asking the host."""
     shared: dict[str, Any] = {"params": groups, "lr": settings.lr, "weight_decay": settings.weight_decay}
     betas = settings.adam_beta1, settings.adam_beta2
     match settings.name:
         case "sgd":
             dampening, nesterov = settings.sgd_dampning, settings.sgd_nesterov
-            return optim.SGD(**shared, momentum=settings.momentum, dampening=dampening, nesterov=nesterov, fused=fused)
+            return optim.SGD(**shared, momentum=settings.momentum, dampening=dampening, nesterov=nesterov, fused=True)
         case "adam" | "amsgrad":
-            return optim.Adam(**shared, betas=betas, amsgrad=settings.name == "amsgrad", fused=fused)
+            return optim.Adam(**shared, betas=betas, amsgrad=settings.name == "amsgrad", fused=True)
         case "adamw":
-            return optim.AdamW(**shared, betas=betas, fused=fused)
+            return optim.AdamW(**shared, betas=betas, fused=True)
         case "radam":
             return optim.RAdam(**shared, betas=betas, decoupled_weight_decay=True)
         case "rmsprop":

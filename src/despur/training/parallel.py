@@ -39,6 +39,14 @@ def wait_for_all() -> None:
         distributed.barrier()
 
 
+def from_main(flag: bool) -> bool:
+    """The main process's flag, in every process."""
+    flags = [flag]
+    if process_count() > 1:
+        distributed.broadcast_object_list(flags)
+    return flags[0]
+
+
 def my_share(rows: Tensor) -> Tensor:
     """This process's run of `rows`. Shares are of one length: the last row repeats to fill them."""
     if process_count() == 1:
@@ -66,7 +74,7 @@ def data_parallel(module: nn.Module) -> nn.Module:
         return module
     if next(module.parameters()).is_cuda:  # torch pools batch statistics on GPUs only
         module = nn.SyncBatchNorm.convert_sync_batchnorm(module)
-    return nn.parallel.DistributedDataParallel(module, broadcast_buffers=False)
+    return nn.parallel.DistributedDataParallel(module, forward_sync_buffers=False)
 
 
 def copy_buffers_from_main(module: nn.Module) -> None:

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+from despur.errors import DespurError
+
 
 @dataclass(frozen=True)
 class OptimSettings:
@@ -26,6 +28,18 @@ class OptimSettings:
     warmup_min_lr: float = 1e-5
     warmup_recount: bool = True
 
+    def __post_init__(self) -> None:
+        for name in ("lr", "weight_decay", "momentum", "rmsprop_alpha", "gamma", "warmup_cons_lr", "warmup_min_lr"):
+            if not getattr(self, name) >= 0:
+                raise DespurError(f"{name} is {getattr(self, name)}. Use 0 or more.")
+        for name in ("adam_beta1", "adam_beta2"):
+            if not 0 <= getattr(self, name) < 1:
+                raise DespurError(f"{name} is {getattr(self, name)}. Use 0 or more, and less than 1.")
+        if self.max_epoch < 1:
+            raise DespurError(f"max_epoch is {self.max_epoch}. Use 1 or more.")
+        if self.sgd_nesterov and (self.sgd_dampning or not self.momentum):
+            raise DespurError("sgd_nesterov needs some momentum and no dampening. Change those, or turn it off.")
+
 
 def learning_rate(settings: OptimSettings, epoch: int) -> float:
     """A function of the epoch (from 0) alone, so a resumed run has no scheduler state to lose."""
@@ -44,5 +58,5 @@ def _decay(settings: OptimSettings, epochs: int) -> float:
         return (1 + math.cos(math.pi * epochs / settings.max_epoch)) / 2
     if settings.lr_scheduler == "multi_step":
         return settings.gamma ** sum(0 <= milestone <= epochs for milestone in settings.stepsize)
-    period = settings.stepsize[-1]
+    period = settings.stepsize[-1] if settings.stepsize else 0
     return settings.gamma ** (epochs // period) if period > 0 else 1.0

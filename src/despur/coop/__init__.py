@@ -1,0 +1,1 @@
+"""The command line, configuration keys, logs and checkpoints that users of CoOp know."""

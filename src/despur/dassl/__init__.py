@@ -1,0 +1,6 @@
+"""despur inside Dassl. Only `trainers` and `engine` need Dassl itself."""
+
+from despur.coop.config import extend_cfg
+from despur.dassl.shielding import Shielding
+
+__all__ = ["Shielding", "extend_cfg"]
