@@ -23,6 +23,8 @@ class Method(nn.Module):
         """`loss` is the total; the others are there to be logged. Nothing here waits for the device."""
         class_vectors = self.learner.class_vectors()
         features, pseudo_features = self._features(batch)
+        if self.training:
+            self.learner.observe(features, batch.labels)
         logits = self.learner.logits(features, class_vectors)
         losses = functional.cross_entropy(logits, batch.labels, reduction="none")
         terms = {"ce": losses.mean() if self.group_loss is None else self.group_loss(losses, batch.groups)}

@@ -11,6 +11,8 @@ class Learner(nn.Module, ABC):
     logit_scale: float
     # Its inputs are the image tower's activations before this many last blocks; with 0, finished features.
     tuned_blocks: int = 0
+    # Entries of `state_dict()` with a row for each class, which still load into a learner of other classes.
+    per_class_state: tuple[str, ...] = ()
 
     @abstractmethod
     def class_vectors(self) -> Tensor:
@@ -26,6 +28,9 @@ class Learner(nn.Module, ABC):
     def anchors(self) -> dict[str, Tensor]:
         """Named penalties, already weighted, that hold the learner near zero-shot CLIP."""
         return {}
+
+    def observe(self, features: Tensor, labels: Tensor) -> None:
+        """Each training batch passes here, for what is counted rather than learned by gradient."""
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.logits(self.image_features(inputs), self.class_vectors())

@@ -9,7 +9,9 @@ from torch.nn import functional
 from despur.backbone.clip import Backbone
 from despur.backbone.image_tower import ClassTokenBlock, ImageTail
 from despur.backbone.linear import FrozenLinear
+from despur.data.dataset import Dataset
 from despur.training.learners.base import Learner
+from despur.training.learners.discriminant import Discriminant
 from despur.training.learners.settings import LearnerSettings
 
 
@@ -30,11 +32,19 @@ class LowRank(nn.Module):
     def then_silu(self, x: Tensor) -> Tensor:
         return functional.silu(self(x))
 
+    def squared_size(self) -> Tensor:
+        """Of the update's Frobenius norm, without forming the update."""
+        return ((self.down.T @ self.down) * (self.up @ self.up.T)).sum()
+
 
 class TowerLearner(Learner):
-    def __init__(self, backbone: Backbone, text_vectors: Tensor, settings: LearnerSettings) -> None:
+    """The text vectors stay fixed, so that what the tower learns serves the names of other classes as well."""
+
+    per_class_state = ("discriminant.counts", "discriminant.sums")
+
+    def __init__(self, backbone: Backbone, dataset: Dataset, text_vectors: Tensor, settings: LearnerSettings) -> None:
         super().__init__()
-        self.logit_scale, self.tuned_blocks = backbone.logit_scale, settings.tuned_blocks
+        self.logit_scale, self.tuned_blocks, self.settings = backbone.logit_scale, settings.tuned_blocks, settings
         self.text_vectors = text_vectors.to(backbone.device)
         frozen = backbone.image_tower.tail(self.tuned_blocks)
         self.tail = ImageTail([copy(block) for block in frozen.blocks], frozen.final_norm, frozen.projection)
@@ -43,6 +53,7 @@ class TowerLearner(Learner):
             for name in ("query" if isinstance(block, ClassTokenBlock) else "qkv", "out", "expand", "contract"):
                 self.updates[f"{name}_{number}"] = update = LowRank(getattr(block, name), settings.rank)
                 setattr(block, name, update)
+        self.discriminant = Discriminant(dataset.class_names, backbone.dim, len(dataset.train))
         self.to(backbone.device)
 
     def class_vectors(self) -> Tensor:
@@ -50,3 +61,15 @@ class TowerLearner(Learner):
 
     def image_features(self, inputs: Tensor) -> Tensor:
         return functional.normalize(self.tail(inputs), dim=-1)
+
+    def logits(self, features: Tensor, class_vectors: Tensor) -> Tensor:
+        logits = super().logits(features, class_vectors)
+        # It would fit the training images by itself, and leave the tower nothing to learn.
+        return logits if self.training else logits + self.settings.discriminant * self.discriminant(features)
+
+    def anchors(self) -> dict[str, Tensor]:
+        sizes = [update.squared_size() for update in self.updates.children() if isinstance(update, LowRank)]
+        return {"anchor": self.settings.anchor * torch.stack(sizes).sum()}
+
+    def observe(self, features: Tensor, labels: Tensor) -> None:
+        self.discriminant.observe(features, labels)
