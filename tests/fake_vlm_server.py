@@ -48,7 +48,7 @@ class FakeServer(ThreadingHTTPServer):
         if "What colour" in question:
             items = [colour]
         elif "yes or no" in question:
-            items = ["yes" if SCENES[colour] in question else "no"]
+            items = ["yes" if f"there {SCENES[colour]} " in question else "no"]
         elif "Which of them" in question:
             items = [*SCENES.values(), "never seen"]
         elif "Describe" in question or "visible parts" in question:

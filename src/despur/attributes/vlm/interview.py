@@ -21,7 +21,6 @@ from despur.attributes.vlm.settings import VLMSettings
 from despur.data.images import content_digest
 from despur.errors import DespurError
 from despur.files import cache_root, write_json
-from despur.terminal import progress
 
 Answer = TypeVar("Answer")
 
@@ -63,7 +62,7 @@ class Interview:
         return bool(json.loads(entry.read_bytes()))
 
     def ask(
-        self, description: str, questions: Sequence[Question], parse: Callable[[Reply], Answer | None]
+        self, questions: Sequence[Question], parse: Callable[[Reply], Answer | None], advance: Callable[[int], None]
     ) -> list[Answer | None]:
         """The answers in order, with None where two tries gave nothing of use."""
         structured = self.structured
@@ -80,7 +79,7 @@ class Interview:
 
         answers = []
         # A model in this process stays on the main thread, where Ctrl-C reaches it.
-        with ThreadPoolExecutor(self._settings.concurrency) as pool, progress(description, len(questions)) as advance:
+        with ThreadPoolExecutor(self._settings.concurrency) as pool:
             try:
                 for result in pool.map(answer, questions) if self._settings.url else map(answer, questions):
                     answers.append(result)

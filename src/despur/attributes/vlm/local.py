@@ -1,6 +1,10 @@
 """A transformers image-text model in this process."""
 
+import copy
+import functools
 import io
+from collections.abc import Callable
+from typing import Any
 
 from PIL import Image
 
@@ -8,6 +12,8 @@ from despur.attributes.vlm.model import Reply, Request
 from despur.backbone.hardware import choose_device, choose_dtype
 from despur.errors import DespurError
 from despur.extras import import_extra
+
+_IMAGES_REMEMBERED = 16
 
 
 class LocalModel:
@@ -30,8 +36,26 @@ class LocalModel:
         # Tiles multiply the cost by ten or more, and add nothing for a question about the scene.
         if hasattr(self._processor.image_processor, "do_image_splitting"):
             self._processor.image_processor.do_image_splitting = False
+        self._showing = b""
+        if hasattr(model.base_model, "get_image_features"):
+            model.base_model.get_image_features = self._once_per_image(model.base_model.get_image_features)
+
+    def _once_per_image(self, encode: Callable[..., Any]) -> Callable[..., Any]:
+        """The vision tower is most of a short question's cost, and each image is asked several questions."""
+        outputs: dict[bytes, Any] = {}
+
+        @functools.wraps(encode)  # transformers reads the signature
+        def remembered(*arguments: Any, **options: Any) -> Any:
+            if self._showing not in outputs:
+                if len(outputs) == _IMAGES_REMEMBERED:
+                    del outputs[next(iter(outputs))]
+                outputs[self._showing] = encode(*arguments, **options)
+            return copy.deepcopy(outputs[self._showing])
+
+        return remembered
 
     def __call__(self, request: Request) -> Reply:
+        self._showing = request.jpeg
         image = Image.open(io.BytesIO(request.jpeg))
         content = [{"type": "image", "image": image}, {"type": "text", "text": request.question}]
         inputs = self._processor.apply_chat_template(

@@ -22,6 +22,7 @@ _SEPARATOR = re.compile(rf"[,;]| with |{_AND_BUT_NOT_BETWEEN_COLOURS}", re.I)
 _OPENING = re.compile(r"^(?:(?:a|an|the|some|and|also|its|in|on|at|of|near) )+")
 _WHEREABOUTS = re.compile(r"(?: is| are)?(?: visible)? in the (?:background|foreground|distance|photo|picture|image)$")
 _CLAUSE = re.compile(r"\b(?:i|it|you|we|they|this|that|there|which|is|are|appears?|seems?|sure|not|no)\b")
+_WORD = re.compile(r"[a-z]{3}|[^\W\x00-\x7f]")
 _NOTHING = {"none", "nothing", "n/a", "no", "unknown"}
 _FILLER = _NOTHING | {"yes", "background", "foreground", "photo", "picture", "image", "etc"}
 
@@ -93,5 +94,5 @@ def _trim(text: str) -> str:
 def _phrase(piece: str) -> str | None:
     phrase = _WHEREABOUTS.sub("", _OPENING.sub("", _trim(piece)))
     short = len(phrase) <= MAX_CHARACTERS and len(phrase.split()) <= MAX_WORDS
-    wordy = phrase.isprintable() and any(map(str.isalpha, phrase)) and "\\" not in phrase
+    wordy = phrase.isprintable() and _WORD.search(phrase) and "\\" not in phrase
     return phrase if short and wordy and phrase not in _FILLER and not _CLAUSE.search(phrase) else None

@@ -34,8 +34,8 @@ class Questions:
         "What is in the background? Answer in a few words.",
         "What kind of place is this? Answer in one or two words.",
     )
-    # "Is the beak part of the landbird?" gets a no from SmolVLM-500M; this it answers from the picture.
-    short_noncore: str = "Is the {cue} in the background? Answer yes or no."
+    # SmolVLM-500M answers "is it part of the class?" almost at random, but can say where a thing is in a picture.
+    short_noncore: str = "Is there {cue} around or behind the {class}? Answer yes or no."
     short_core: tuple[str, ...] = ("Name the visible parts of the {class}. Answer in a few words.",)
 
 
