@@ -1,0 +1,169 @@
+"""What every learner owes its hosts."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load, save
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from despur.backbone.clip import load_backbone
+from despur.data.dataset import Dataset, Sample
+from despur.training.batches import Batch
+from despur.training.learners.build import build_learner
+from despur.training.learners.settings import LearnerSettings
+from despur.training.method import Method
+from despur.training.sas import SASLoss
+
+NAMES = ("cat", "F/A-18", "sea or lake")
+LABELS = torch.arange(12) % 3
+DATASET = Dataset(Path(), NAMES, NAMES, tuple(Sample("", label) for label in LABELS.tolist()))
+
+
+def from_settings(**settings):
+    return lambda backbone, dataset: build_learner(backbone, dataset, LearnerSettings(**settings))
+
+
+BUILDERS = {
+    "prompts": from_settings(ctx_init="a photo of a"),
+    "random prompts": from_settings(n_ctx=4, class_token_position="middle"),
+    "class-specific prompts": from_settings(ctx_init="a photo of a", csc=True),
+    "tower": from_settings(learner="tower"),
+    "deeper tower": from_settings(learner="tower", tuned_blocks=2, rank=2),
+}
+CLASS_SPECIFIC = {"class-specific prompts"}
+
+
+def learners(but=()):
+    return pytest.mark.parametrize("kind", [kind for kind in BUILDERS if kind not in but])
+
+
+def build(kind, backbone, dataset=DATASET, seed=0):
+    torch.manual_seed(seed)
+    return BUILDERS[kind](backbone, dataset)
+
+
+def pixels(count=12):
+    generator = torch.Generator().manual_seed(count)
+    looks = torch.randn(3, 3, 1, 1, generator=generator)
+    return looks[torch.arange(count) % 3] + 0.3 * torch.randn(count, 3, 32, 32, generator=generator)
+
+
+def batch_for(learner, backbone):
+    encode = backbone.image_encoder(learner.tuned_blocks)
+    return Batch(encode(pixels()), LABELS, torch.arange(12), LABELS % 2, encode(pixels(4)), torch.arange(4) % 2)
+
+
+def shield(backbone):
+    return SASLoss(backbone.encode_texts(["a sofa", "sky"]), torch.tensor([0, 1]), backbone.logit_scale)
+
+
+def train(method, batch, steps=8):
+    optimiser = torch.optim.Adam(method.train().parameters(), 0.01)
+    history = []
+    for _ in range(steps):
+        history.append(method(batch))
+        optimiser.zero_grad()
+        history[-1]["loss"].backward()
+        optimiser.step()
+    method.eval()
+    return history
+
+
+@learners(but=["random prompts"])
+def test_starts_as_zero_shot_clip(backbone, kind):
+    learner = build(kind, backbone).eval()
+    images = backbone.model.encode_image(pixels(), normalize=True)
+    texts = backbone.model.encode_text(backbone.tokenizer(DATASET.class_prompts), normalize=True)
+    expected = backbone.logit_scale * images @ texts.T
+    torch.testing.assert_close(learner(batch_for(learner, backbone).inputs), expected, atol=1e-4, rtol=0)
+
+
+@learners()
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_fits_its_classes_and_leaves_clip_alone(tiny_clip, kind, precision):
+    backbone = load_backbone(str(tiny_clip), "cpu", precision)
+    before, learner = backbone.image_encoder()(pixels()), build(kind, backbone)
+    history = train(Method(learner), batch_for(learner, backbone), 25)
+    assert history[-1]["ce"] < 0.75 * history[0]["ce"]
+    assert history[-1]["acc"] > 60
+    assert all(parameter.dtype == torch.float32 and parameter.grad.any() for parameter in learner.parameters())
+    assert torch.equal(backbone.image_encoder()(pixels()), before)
+
+
+@learners()
+def test_sas_lowers_the_pseudo_category_loss(backbone, kind):
+    def final_pse(weight):
+        learner = build(kind, backbone)
+        return train(Method(learner, shield(backbone), weight), batch_for(learner, backbone))[-1]["pse"]
+
+    assert final_pse(2.0) < final_pse(0.0)
+
+
+@learners()
+def test_the_total_is_the_sum_of_the_named_losses(backbone, kind):
+    class FirstGroup(torch.nn.Module):
+        def forward(self, losses, groups):
+            return losses[groups == 0].mean()
+
+    learner, sas = build(kind, backbone), shield(backbone)
+    batch, method = batch_for(learner, backbone), Method(learner, sas, 3.0, FirstGroup())
+    train(method, batch, 2)
+    losses, first = method.train()(batch), batch.groups == 0
+    ce = functional.cross_entropy(learner(batch.inputs)[first], LABELS[first])
+    real, pseudo = learner.image_features(batch.inputs), learner.image_features(batch.pseudo_inputs)
+    pse = sas(real, LABELS, learner.class_vectors(), pseudo, batch.pseudo_labels)
+    expected = torch.stack([ce, pse, ce + 3 * pse + sum(learner.anchors().values())])
+    torch.testing.assert_close(torch.stack([losses["ce"], losses["pse"], losses["loss"]]), expected)
+
+
+@learners()
+def test_saved_state_is_small_and_gives_the_same_logits(backbone, kind):
+    learner, other = build(kind, backbone), build(kind, backbone, seed=1).eval()
+    batch = batch_for(learner, backbone)
+    train(Method(learner), batch, 3)
+    other(batch.inputs)  # whatever it remembers from this must not outlive loading
+    saved = save(learner.state_dict())
+    other.load_state_dict(load(saved))
+    assert torch.equal(other(batch.inputs), learner(batch.inputs))
+    assert len(saved) < 50_000
+
+
+@learners(but=CLASS_SPECIFIC)
+@pytest.mark.parametrize("names", [("dog", "cat"), ("dog", "cat", "a long new name")])
+def test_what_was_learned_carries_over_to_new_names(backbone, kind, names):
+    learner = build(kind, backbone)
+    batch = batch_for(learner, backbone)
+    train(Method(learner), batch, 3)
+    new = build(kind, backbone, replace(DATASET, class_names=names, class_words=names, train=()), seed=1).eval()
+    new.load_state_dict(learner.state_dict())
+    # "cat" scores as it did in training, with nothing that the other names lack.
+    torch.testing.assert_close(new(batch.inputs)[:, 1], learner.train()(batch.inputs)[:, 0], atol=1e-4, rtol=0)
+
+
+@learners()
+def test_a_seed_fixes_the_result(backbone, kind):
+    first, second = build(kind, backbone), build(kind, backbone)
+    for learner in (first, second):
+        train(Method(learner), batch_for(learner, backbone), 2)
+    torch.testing.assert_close(first.state_dict(), second.state_dict(), atol=0, rtol=0)
+
+
+@learners()
+def test_a_step_never_reads_a_value_back_to_the_host(backbone, kind):
+    called = set()
+
+    class Spy(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            called.add(function.__name__)
+            return function(*args, **(kwargs or {}))
+
+    learner = build(kind, backbone)
+    method, batch = Method(learner, shield(backbone)), batch_for(learner, backbone)
+    method(batch)
+    with Spy():
+        method(batch)
+    assert "cross_entropy" in called
+    assert not called & {"item", "tolist", "cpu", "numpy", "nonzero", "unique", "__bool__", "__int__", "__float__"}
