@@ -76,8 +76,13 @@ class Table:
     def _load(self, chunks: Sequence[Tensor]) -> Iterator[Rows]:
         collate = (self.config.stage_loader_overrides or {}).get("train", {}).get("collate_fn", default_collate)
         sampler: Any = (chunk.tolist() for chunk in chunks)
-        loader = DataLoader(self.source, batch_sampler=sampler, num_workers=self.config.num_workers, collate_fn=collate)
-        return map(read_batch, loader)
+        # A loader draws its workers' seed as it starts. Its own generator keeps the batches the same as an array's.
+        seeds = torch.Generator().manual_seed(int(chunks[0][0]) if chunks else 0)
+        workers = self.config.num_workers
+        return map(
+            read_batch,
+            DataLoader(self.source, batch_sampler=sampler, num_workers=workers, collate_fn=collate, generator=seeds),
+        )
 
 
 class _RowDataset(torch.utils.data.Dataset[tuple[Tensor, Any, Any]]):

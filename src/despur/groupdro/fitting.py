@@ -79,7 +79,8 @@ class _Trainer:
             for batch in self.feed.train():
                 self._step(self._moved(batch), totals)
                 steps += 1
-        return Scores(self.schema, *totals[0].cpu(), group_sizes=self.feed.group_counts.sum(0))
+        counts, correct, losses = totals[0].cpu()
+        return Scores(self.schema, counts, correct, losses, group_sizes=self.feed.group_counts.sum(0))
 
     @torch.inference_mode()
     def score(self) -> tuple[Scores, Scores]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from despur.groupdro.survey import Schema
 
 HIGH_GAP, MODERATE_GAP = 0.10, 0.05
-_FALSE_ALARM_RATE = 0.05
+_FALSE_ALARM_RATE = 0.01
 _MIN_ERRORS = 3
 
 

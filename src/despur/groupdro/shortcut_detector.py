@@ -19,7 +19,7 @@ class ShortcutDetector:
         names = {f"groupdro_{field.name}": field.name for field in fields(GroupDROConfig)}
         if unknown := sorted(options.keys() - names.keys()):
             raise DespurError(f"Unknown option {unknown[0]!r}. Use groupdro_ and a field of GroupDROConfig.")
-        settings = {"seed": seed} | {names[option]: value for option, value in options.items()}
+        settings: dict[str, Any] = {"seed": seed} | {names[option]: value for option, value in options.items()}
         self.detector = GroupDRODetector(GroupDROConfig(**settings))
         self.results_: dict[str, dict[str, Any]] = {}
 

@@ -74,7 +74,10 @@ def load_network(
             f"The network '{name}' did not load ({str(error).splitlines()[0]}). "
             "Use a timm name such as resnet50.a1_in1k, or local-dir:FOLDER."
         ) from error
-    fixed_size = body.pretrained_cfg["input_size"][-1] if body.pretrained_cfg.get("fixed_input_size") else image_size
-    if fixed_size != image_size:
-        raise DespurError(f"{name} takes images of {fixed_size} px only, not {image_size}. Set the size to that.")
-    return Network(body, classes, image_size, dtype).to(chosen)
+    try:
+        with torch.no_grad():
+            body.eval()(torch.zeros(1, 3, image_size, image_size))
+    except (AssertionError, RuntimeError):
+        size = body.pretrained_cfg["input_size"][-1]
+        raise DespurError(f"{name} does not take images of {image_size} px. Set the size to {size}.") from None
+    return Network(body, classes, image_size, dtype).to(chosen).train()

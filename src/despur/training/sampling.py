@@ -1,6 +1,6 @@
 """Drawing every group equally often."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -31,7 +31,7 @@ def draw_rows(weights: Tensor, generator: torch.Generator | None = None) -> Tens
 class GroupBalancedSampler(Sampler[int]):
     """For a `DataLoader`: an epoch as long as the dataset, in which every group has the same share."""
 
-    def __init__(self, groups: Tensor, generator: torch.Generator | None = None) -> None:
+    def __init__(self, groups: Tensor | Sequence[int], generator: torch.Generator | None = None) -> None:
         self.weights = balanced_weights(torch.as_tensor(groups))
         self.generator = generator
 
