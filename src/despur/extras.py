@@ -1,6 +1,8 @@
-"""Importing the packages that only some features need."""
+"""The optional packages, and the models that they load."""
 
+import hashlib
 import importlib
+import json
 import shlex
 from pathlib import Path
 from types import ModuleType
@@ -16,6 +18,17 @@ def import_extra(package: str) -> ModuleType:
         return importlib.import_module(package)
     except ModuleNotFoundError as error:
         raise DespurError(f"The {error.name} package is not installed. {_remedy(package)}") from None
+
+
+def model_cache_key(model: str, *inputs: object) -> str:
+    """A name for what `model` makes of `inputs`. It changes when a model that is a folder is saved anew."""
+    files = Path(model).rglob("*.safetensors") if Path(model).is_dir() else ()
+    versions = sorted((file.name, file.stat().st_mtime_ns) for file in files)
+    return hashlib.sha256(json.dumps([model, versions, inputs], sort_keys=True).encode()).hexdigest()
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
 
 
 def _remedy(extra: str) -> str:

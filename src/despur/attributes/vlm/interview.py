@@ -1,6 +1,5 @@
 """Putting questions to a model: concurrently, each paid for once, with a second try for a useless reply."""
 
-import hashlib
 import json
 import threading
 from collections.abc import Callable, Sequence
@@ -20,6 +19,7 @@ from despur.attributes.vlm.server import ServerModel
 from despur.attributes.vlm.settings import VLMSettings
 from despur.data.images import content_digest
 from despur.errors import DespurError
+from despur.extras import model_cache_key
 from despur.files import cache_root, write_json
 
 Answer = TypeVar("Answer")
@@ -46,10 +46,6 @@ class Interview:
         self._connected: Model | None = None
         self._answered = 0
         self.useless: list[Reply] = []
-        folder = Path(settings.model)
-        local_files = folder.iterdir() if not settings.url and folder.is_dir() else ()
-        versions = sorted((file.name, file.stat().st_mtime_ns) for file in local_files)
-        self._identity = [settings.url, settings.model, settings.extra_fields, versions]
 
     @cached_property
     def structured(self) -> bool:
@@ -157,5 +153,5 @@ class Interview:
             return self._connected
 
     def _entry(self, *key: Any) -> Path:
-        name = hashlib.sha256(json.dumps([self._identity, key], sort_keys=True).encode()).hexdigest()
+        name = model_cache_key(self._settings.model, self._settings.url, self._settings.extra_fields, *key)
         return cache_root() / "replies" / name[:2] / f"{name}.json"

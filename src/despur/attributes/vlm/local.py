@@ -11,7 +11,7 @@ from PIL import Image
 from despur.attributes.vlm.model import Reply, Request
 from despur.backbone.hardware import choose_device, choose_dtype
 from despur.errors import DespurError
-from despur.extras import import_extra
+from despur.extras import first_line, import_extra
 
 _IMAGES_REMEMBERED = 16
 
@@ -27,7 +27,7 @@ class LocalModel:
             )
         except (OSError, ValueError) as error:
             raise DespurError(
-                f"{name} does not load as a transformers image-text model ({str(error).partition(chr(10))[0]}). "
+                f"{name} does not load as a transformers image-text model ({first_line(error)}). "
                 "Check the name; for a model on a server, also give the base URL, or `openai`."
             ) from None
         if not getattr(self._processor, "chat_template", None):
