@@ -21,8 +21,9 @@ def tiny_clip(cfg):
 
 
 def build(words):
-    flags = ["root", "output_dir", "resume", "seed", "source_domains", "target_domains", "transforms", "trainer", "backbone", "head"]
-    arguments = Namespace(**dict.fromkeys(flags), dataset_config_file="configs/datasets/eurosat.yaml", opts=words)
+    flags = "root output_dir resume seed source_domains target_domains transforms trainer backbone head"
+    arguments = Namespace(**dict.fromkeys(flags.split()), opts=words)
+    arguments.dataset_config_file = "configs/datasets/eurosat.yaml"
     arguments.config_file = "configs/trainers/CoOp/vit_b16_ep50.yaml"
     return train.build_trainer(train.setup_cfg(arguments))
 

@@ -99,16 +99,17 @@ def test_a_project_imports_the_trainers_and_uses_its_own_dataset(run):
 
 
 class OwnTrainer(TrainerX):
-    """Someone's own method, with a learned shift on each tower, on Dassl's loaders."""
+    """Someone's own method, with learned weights after each tower, on Dassl's loaders."""
 
     def build_model(self):
         clip = open_clip.create_model(f"local-dir:{self.cfg.MODEL.BACKBONE.NAME}").requires_grad_(False)
         names = clip.encode_text(open_clip.tokenize(self.dm.dataset.classnames))
-        self.shifts = shifts = torch.nn.ParameterList([torch.zeros(32), torch.zeros_like(names)])
+        learned = torch.nn.ParameterList([torch.eye(32), torch.zeros_like(names)])
         self.model = SimpleNamespace(
-            encode_images=lambda pixels: clip.encode_image(pixels) + shifts[0], encode_classes=lambda: names + shifts[1]
+            encode_images=lambda pixels: clip.encode_image(pixels) @ learned[0],
+            encode_classes=lambda: names + learned[1],
         )
-        self.register_model("shifts", shifts, torch.optim.Adam(shifts.parameters(), 0.01))
+        self.register_model("learned", learned, torch.optim.Adam(learned.parameters(), 0.01))
 
 
 def test_the_documented_lines_add_the_sas_loss_to_a_trainer(run):
@@ -117,9 +118,11 @@ def test_the_documented_lines_add_the_sas_loss_to_a_trainer(run):
     names = {"MyTrainer": OwnTrainer, "F": functional}
     exec(lines, names)
     pairs = f"{run.given} TRAINER.SAS.CLASS_FRACTION 1.0 DATALOADER.NUM_WORKERS 0 INPUT.TRANSFORMS ['normalize']"
-    trainer = names["MyShieldedTrainer"](project_cfg(run, "own", pairs))
-    trainer.batch_idx, trainer.num_batches = 0, 2
-    batch = next(iter(trainer.train_loader_x))
-    losses = [trainer.forward_backward(batch) for _ in range(30)]
-    assert 0 < losses[-1]["sas"] < 0.7 * losses[0]["sas"]
-    assert all(shift.abs().sum() > 0 for shift in trainer.shifts)
+    final = {}
+    for weight in (2.0, 1e-6):
+        trainer = names["MyShieldedTrainer"](project_cfg(run, str(weight), f"{pairs} TRAINER.SAS.LAMBDA {weight}"))
+        trainer.batch_idx, trainer.num_batches = 0, 2
+        torch.manual_seed(0)
+        batches = list(trainer.train_loader_x) * 5
+        final[weight] = sum([trainer.forward_backward(batch)["sas"] for batch in batches][-7:]) / weight
+    assert 0 < final[2.0] < 0.7 * final[1e-6]

@@ -35,7 +35,7 @@ def run_benchmark(
             read_config_file(find_config(config, trainer))
             | {**values, "DATASET.NAME": dataset, "TRAINER.NAME": trainer, "SEED": seed, "TEST.NO_TEST": False}
         )
-        for dataset, trainer, seed in product(*map(dict.fromkeys, (datasets, trainers, seeds)))
+        for dataset, trainer, seed in dict.fromkeys(product(datasets, trainers, seeds))
     ]
     for job in {job.dataset: job for job in jobs}.values():
         dataset = load_shots(job.dataset, job.root, job.shots, job.seed, "base")

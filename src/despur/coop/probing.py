@@ -27,7 +27,7 @@ def probe_shots(
     if core is None or noncore is None:
         proposed_core, proposed_noncore = propose_attributes(encoder.backbone, dataset, features)
         core, noncore = core or proposed_core, noncore or proposed_noncore
-    return probe_attributes(encoder.backbone, dataset, features, core, noncore, screen=screen)
+    return probe_attributes(encoder, dataset, features, core, noncore, screen=screen)
 
 
 def run_command(arguments: Namespace) -> None:

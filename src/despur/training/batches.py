@@ -94,7 +94,7 @@ class Batches:
         return Batch(**moved)
 
 
-def _ahead(jobs: list[Callable[[], dict[str, Tensor]]], workers: int) -> Iterator[dict[str, Tensor]]:
+def _ahead(jobs: Iterable[Callable[[], dict[str, Tensor]]], workers: int) -> Iterator[dict[str, Tensor]]:
     """The jobs' results in order, with `workers` of them under way."""
     if not workers:
         yield from (job() for job in jobs)

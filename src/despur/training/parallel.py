@@ -73,7 +73,9 @@ def data_parallel(module: nn.Module) -> nn.Module:
     if process_count() == 1:
         return module
     if next(module.parameters()).is_cuda:  # torch pools batch statistics on GPUs only
-        module = nn.SyncBatchNorm.convert_sync_batchnorm(module)
+        from timm.layers import convert_sync_batchnorm  # torch's own would drop timm's fused activations
+
+        module = convert_sync_batchnorm(module)
     return nn.parallel.DistributedDataParallel(module, forward_sync_buffers=False)
 
 
