@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
+from PIL import Image
 from torch import Tensor, distributed
 
 from despur.backbone.cache import KEY_BYTES, CachedRows, RowCache
@@ -54,10 +55,13 @@ class Encoder:
         self._fill(wanted, tuned_blocks)
         return self._cache(tuned_blocks).rows(keys)
 
-    def pixels(self, items: Sequence[Item]) -> Tensor:
+    def pictures(self, items: Sequence[Item]) -> list[Image.Image]:
         size = self.backbone.image_size
         images = {path: open_image(path, _DECODE_MARGIN * size) for path in {path for path, _ in items}}
-        return torch.stack([self.backbone.pixels(view.render(images[path], size)) for path, view in items])
+        return [view.render(images[path], size) for path, view in items]
+
+    def pixels(self, items: Sequence[Item]) -> Tensor:
+        return torch.stack([self.backbone.pixels(picture) for picture in self.pictures(items)])
 
     def encode(self, items: Sequence[Item], tuned_blocks: int = 0) -> Iterator[Tensor]:
         """Batches of rows on the CPU, in order, without the cache."""

@@ -1,0 +1,44 @@
+"""A close look at the corners of a few images of each class: there the context shows without the object."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from despur.backbone.encoder import Encoder
+from despur.backbone.views import Crop
+from despur.data.dataset import Dataset
+from despur.names import is_meaningless
+
+CORNERS = tuple(Crop(left, top, left + 0.4, top + 0.4) for left in (0.0, 0.6) for top in (0.0, 0.6))
+_IMAGES_IN_ALL, _LEAST_PER_CLASS = 96, 8
+# An object-free corner is less like its class's name than the whole image is, by this many logits.
+_CLASS_DROP = 3.0
+
+
+@dataclass(frozen=True)
+class Survey:
+    rows: Tensor  # [images], into the training images
+    labels: Tensor  # [images]
+    corners: Tensor  # [images, corners, dim]
+    object_free: Tensor  # [images, corners], bool
+
+
+def survey_rows(labels: Tensor) -> Tensor:
+    """The same number of each class, spread evenly, since neighbouring files are often alike."""
+    members = labels.argsort(stable=True).split(labels.bincount().tolist())
+    wanted = max(_IMAGES_IN_ALL // len(members), _LEAST_PER_CLASS)
+    return torch.cat(
+        [rows[torch.arange(wanted) * len(rows) // wanted] if len(rows) > wanted else rows for rows in members]
+    )
+
+
+def survey_corners(encoder: Encoder, dataset: Dataset) -> Survey:
+    labels = torch.tensor([sample.label for sample in dataset.train])
+    rows = survey_rows(labels)
+    paths = [dataset.train[row].path for row in rows.tolist()]
+    corners = encoder.rows([(path, corner) for path in paths for corner in CORNERS])[:].unflatten(0, (len(rows), -1))
+    names = encoder.backbone.encode_texts(dataset.class_prompts)[labels[rows]]
+    drop = encoder.backbone.logit_scale * ((encoder.features(paths)[:, None] - corners) * names[:, None]).sum(2)
+    nameless = torch.tensor([is_meaningless(words) for words in dataset.class_words])[labels[rows]]
+    return Survey(rows, labels[rows], corners, (drop >= _CLASS_DROP) | nameless[:, None])

@@ -1,0 +1,64 @@
+"""Mean, worst-group and per-group accuracy."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+Group = TypeVar("Group", bound=Hashable)
+
+_Z_95 = 1.959964
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """A share of images, with its 95% Wilson interval."""
+
+    correct: int
+    count: int
+
+    @property
+    def value(self) -> float:
+        return self.correct / self.count
+
+    @property
+    def low(self) -> float:
+        return max(self._bound(-_Z_95), 0.0)
+
+    @property
+    def high(self) -> float:
+        return min(self._bound(_Z_95), 1.0)
+
+    def _bound(self, z: float) -> float:
+        spread = math.sqrt(self.correct * (1 - self.value) + z * z / 4)
+        return (self.correct + z * z / 2 + z * spread) / (self.count + z * z)
+
+    def as_json(self) -> dict[str, float]:
+        return {
+            "accuracy": self.value,
+            "low": self.low,
+            "high": self.high,
+            "correct": self.correct,
+            "count": self.count,
+        }
+
+
+@dataclass(frozen=True)
+class Scores(Generic[Group]):
+    groups: Mapping[Group, Accuracy]
+
+    @property
+    def mean(self) -> Accuracy:
+        """Over images, so large groups count for more."""
+        groups = self.groups.values()
+        return Accuracy(sum(group.correct for group in groups), sum(group.count for group in groups))
+
+    @property
+    def worst(self) -> Accuracy:
+        return min(self.groups.values(), key=lambda group: group.value)
+
+
+def score(correct: Sequence[bool], groups: Sequence[Group]) -> Scores[Group]:
+    hits = Counter(group for group, right in zip(groups, correct, strict=True) if right)
+    return Scores({group: Accuracy(hits[group], count) for group, count in Counter(groups).items()})

@@ -1,0 +1,101 @@
+"""Regularised softmax regression on features, solved to convergence. It has no seed and no learning rate."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, optim
+from torch.nn import functional
+
+_LOGITS_PER_CHUNK = 2**22
+_MAX_ITERATIONS = 60
+
+
+@dataclass(frozen=True)
+class Linear:
+    weight: Tensor  # [classes, dim]
+    bias: Tensor  # [classes]
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return functional.linear(features, self.weight, self.bias)
+
+    def predict(self, features: Tensor) -> Tensor:
+        return torch.cat([self(chunk).argmax(1) for chunk in features.split(_chunk_rows(len(self.bias)))])
+
+
+def fit_logistic(
+    features: Tensor,
+    labels: Tensor,
+    weights: Tensor,
+    anchor: Linear,
+    penalty: float,
+    basis: Tensor | None = None,
+    extra_loss: Callable[[Linear], Tensor] | None = None,
+    losses: list[float] | None = None,
+) -> Linear:
+    """Minimise the weighted mean cross-entropy of anchor + U·basis, plus `penalty`/2·|U|² and `extra_loss`.
+
+    `basis` [k, dim] says in which directions the weights may move, and how freely. `losses` receives the curve.
+    """
+    classes, dim = anchor.weight.shape
+    weights = (weights / weights.sum()).to(features)
+    basis = torch.eye(dim) if basis is None else basis
+    centre = weights @ features
+    move = features.new_zeros(classes, len(basis), requires_grad=True)
+    offset = features.new_zeros(classes, requires_grad=True)
+
+    def current() -> Linear:
+        # About the centre, so that the bias and the weights do not fight.
+        weight = anchor.weight + move @ basis
+        return Linear(weight, offset - weight @ centre)
+
+    def objective() -> Tensor:
+        solver.zero_grad()
+        model = current()
+        loss = penalty / 2 * move.square().sum() + _CrossEntropy.apply(
+            model.weight, model.bias, features, labels, weights
+        )
+        if extra_loss is not None:
+            loss = loss + extra_loss(model)
+        loss.backward()
+        if losses is not None:
+            losses.append(min([loss.item(), *losses[-1:]]))
+        return loss
+
+    solver = optim.LBFGS(
+        [move, offset], max_iter=_MAX_ITERATIONS, history_size=8, tolerance_change=1e-6, line_search_fn="strong_wolfe"
+    )
+    solver.step(objective)
+    with torch.no_grad():
+        return current()
+
+
+def covariance(rows: Tensor) -> Tensor:
+    mean = rows.mean(0)
+    return torch.stack([(chunk - mean).T @ (chunk - mean) for chunk in rows.split(2**15)]).sum(0) / len(rows)
+
+
+def _chunk_rows(classes: int) -> int:
+    return max(_LOGITS_PER_CHUNK // classes, 1)
+
+
+class _CrossEntropy(torch.autograd.Function):
+    """Loss and gradient in one pass over the rows, holding one chunk's logits at a time."""
+
+    @staticmethod
+    def forward(ctx, weight: Tensor, bias: Tensor, features: Tensor, labels: Tensor, weights: Tensor) -> Tensor:  # type: ignore[no-untyped-def]
+        loss, weight_gradient, bias_gradient = weight.new_zeros(()), torch.zeros_like(weight), torch.zeros_like(bias)
+        size = _chunk_rows(len(bias))
+        for rows, targets, shares in zip(features.split(size), labels.split(size), weights.split(size), strict=True):
+            # [classes, rows]: with few classes, softmax vectorises along the rows.
+            log_odds = torch.addmm(bias[:, None], weight, rows.T).log_softmax(0)
+            loss -= log_odds.gather(0, targets[None])[0] @ shares
+            errors = log_odds.clamp_(min=-30).exp_().scatter_(0, targets[None], -1.0, reduce="add").mul_(shares)
+            weight_gradient.addmm_(errors, rows)
+            bias_gradient += errors.sum(1)
+        ctx.gradients = weight_gradient, bias_gradient
+        return loss
+
+    @staticmethod
+    def backward(ctx, *upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[no-untyped-def]
+        return *(upstream[0] * gradient for gradient in ctx.gradients), None, None, None
