@@ -25,8 +25,11 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
 
 
 def loose(text: str) -> str:
-    """A key that is the same for the ways people spell one name: case, accents' encoding and separators."""
-    return re.sub(r"[\s_/-]+", " ", unicodedata.normalize("NFKC", text).casefold()).strip()
+    """A key that is the same for the ways people spell one name: case, accents' encoding and separators.
+
+    A leading minus is no separator: `-1` is not `1`.
+    """
+    return re.sub(r"(?:[\s_/]|(?<!^)-)+", " ", unicodedata.normalize("NFKC", text).casefold()).strip()
 
 
 class Spellings:
@@ -66,7 +69,7 @@ def name_to_words(name: str) -> str:
 
 def is_meaningless(words: str) -> bool:
     """Whether this is a code such as `0`, `n0144` or `class 3`, from which CLIP can tell nothing."""
-    return re.fullmatch(r"(?:[a-z]|class|label|cls|id)? ?[\d.+]+", loose(words)) is not None
+    return re.fullmatch(r"(?:[a-z]|class|label|cls|id)? ?[\d.+-]+", loose(words)) is not None
 
 
 def folder_name(text: str) -> str:

@@ -3,7 +3,7 @@ import shutil
 import pytest
 from image_trees import listing, save_images
 
-from despur.data.folders import find_images
+from despur.data.folders import OUTPUT_MARKER, find_images
 from despur.data.load import load_dataset
 from despur.data.overlap import drop_overlap
 from despur.data.words import words_notice
@@ -14,6 +14,7 @@ def test_class_folders_among_clutter(tmp_path):
     images = {"cat/A.JPG": "cat", "cat/2019/summer trip/b.webp": "cat", "собака/犬 1.TIFF": "собака"}
     clutter = ["cat/._A.JPG", "__MACOSX/cat/A.JPG", ".ipynb_checkpoints/a.png", "cat/.ipynb_checkpoints/a.png"]
     save_images(tmp_path, *images, *clutter, ".DS_Store", "cat/Thumbs.db", "README.txt")
+    save_images(tmp_path, f"run/{OUTPUT_MARKER}", "run/pseudo_imgs/cat/sofa/0.jpg")
     assert listing(load_dataset(tmp_path)) == images
 
 
@@ -79,6 +80,7 @@ def test_numbered_classes_are_in_order_and_can_be_given_words(tmp_path):
         (["a.png"], "no class folders"),
         (["cat/a.png"], "only one class folder, 'cat'"),
         (["images/a.png", "labels.csv"], r"give .*labels\.csv"),
+        (["unzipped/cat/a.png", "unzipped/dog/a.png"], "give .*unzipped if"),
         (["cat/a.png", "dog/notes.txt"], "dog holds no images"),
         (["train/a/1.png", "train/b/1.png", "test/c/1.png"], "test/c is not a class"),
         (["a/1.png", "b/1.png", "test/a/1.png", "test/b/1.png"], "no train/"),

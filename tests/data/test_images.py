@@ -23,7 +23,10 @@ def assert_shows(path, expected, tolerance=0):
 @pytest.mark.parametrize(
     ("name", "mode"),
     [
-        *[(f"a.{suffix}", "RGB") for suffix in ("JPG", "png", "webp", "TIFF", "bmp", "gif", "avif", "ppm")],
+        *[
+            (f"a.{suffix}", "RGB")
+            for suffix in ("JPG", "png", "webp", "TIFF", "bmp", "gif", "avif", "ppm", "jp2", "tga")
+        ],
         ("a.jpg", "CMYK"),
         ("a.tif", "CMYK"),
         ("a.tif", "LAB"),

@@ -1,3 +1,5 @@
+import os
+import sys
 from collections import Counter
 
 import pytest
@@ -105,3 +107,12 @@ def test_groups_file_survives_editing(load, tmp_path):
     assert read_groups(path, dataset, dataset.train) == ["=sea", "sky", "grass"]
     with pytest.raises(DespurError, match=r"no row for .*d\.png"):
         read_groups(path, dataset, dataset.test)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_groups_file_with_a_name_that_is_not_utf8(tmp_path):
+    save_images(tmp_path, "a/1.png", "b/1.png")
+    (tmp_path / "a/1.png").rename(tmp_path / os.fsdecode(b"a/caf\xe9.png"))
+    dataset = load_dataset(tmp_path)
+    write_groups(tmp_path / "groups.csv", dataset, dataset.train, ["x", "y"])
+    assert read_groups(tmp_path / "groups.csv", dataset, dataset.train) == ["x", "y"]

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from image_trees import save_images
 
-from despur.names import folder_name, is_meaningless, latex_text, name_to_words, unique_names
+from despur.names import Spellings, folder_name, is_meaningless, latex_text, name_to_words, unique_names
 from despur.pseudo.folder import attribute_folder, pseudo_images
 
 AWKWARD = ["..", "../x", "a/b", "a%2Fb", "F/A-18", "C:\\x", "CON", "nul.txt", "end.", " pad ", ".hidden", "Cat", "cat"]
@@ -31,6 +31,11 @@ def test_words_from_folder_names(name, words):
 def test_codes_are_meaningless():
     assert all(map(is_meaningless, ["0", "n0144", "class 3", "-1"]))
     assert not any(map(is_meaningless, ["cat", "Boeing 717", "猫"]))
+
+
+def test_spellings_are_matched_only_where_clear():
+    spellings = Spellings(["sea_lion", "1", "Cat", "cat"])
+    assert [spellings.find(text) for text in ("Sea-Lion", "-1", "cat", "CAT")] == ["sea_lion", None, "cat", None]
 
 
 def test_unique_names():

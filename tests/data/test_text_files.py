@@ -57,6 +57,7 @@ def test_yaml_has_types_unless_asked_not_to(tmp_path):
     [
         ("a.json", '{"F/A-18": ["blue sky", "runway"], "sea_lion": ["no"], "007": [], "other": ["x"]}'),
         ("a.json", '\ufeff// mine\r\n{"f/a-18": [" blue  sky", "runway", "Runway",], "Sea Lion": "no", "007": null,}'),
+        ("a.yaml", "F/A-18: [blue sky, runway]\nsea_lion: no\n'007': null\n"),
         ("a.YML", "F/A-18:\n  - blue sky\n  - runway\nsea_lion: [no]\n007:\n"),
     ],
 )

@@ -34,7 +34,7 @@ def read_attributes(path: str | Path, class_names: Sequence[str]) -> dict[str, l
 
 
 def _attribute_list(value: object, source: str) -> list[str]:
-    if value is None:
+    if value in (None, "null", "~"):  # YAML is read as typed
         return []
     # A bare string is one attribute, unless commas make it look like several.
     items = [value] if isinstance(value, str) and "," not in value else value

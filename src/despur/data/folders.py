@@ -14,6 +14,7 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".jp2"),
     *(".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".heic", ".heif"),
 )
+OUTPUT_MARKER = ".despur-output"  # in each of our output folders, which a user may well put inside the dataset
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
 
@@ -52,7 +53,8 @@ def folder_contents(folder: Path) -> tuple[list[Path], list[str]]:
                 images.append(entry.path)
             elif entry.is_symlink() and not Path(entry.path).exists():
                 raise DespurError(f"{entry.path} is a link to something that is not there. Repair or remove it.")
-    return [folder / name for name in sorted(folders, key=natural_order)], images
+    subfolders = (folder / name for name in sorted(folders, key=natural_order))
+    return [subfolder for subfolder in subfolders if not (subfolder / OUTPUT_MARKER).exists()], images
 
 
 def natural_order(name: str) -> tuple[str, str]:
@@ -66,7 +68,8 @@ def read_class_folders(root: Path) -> Dataset:
     if len(classes) < 2:
         found = f"only one class folder, {classes[0].name!r}" if classes else "no class folders"
         tables = sorted(path for path in root.iterdir() if path.suffix.lower() == ".csv")
-        other_way = f", or give {tables[0]} if that lists the images" if tables else ""
+        meant = tables or [folder for folder in classes if _holds_classes(folder)]
+        other_way = f", or give {meant[0]} if that is the dataset" if meant else ""
         raise DespurError(
             f"{splits['train']} has {found}. Give a folder with a subfolder for each of two or more classes{other_way}."
         )

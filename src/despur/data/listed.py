@@ -1,6 +1,7 @@
 """Datasets that a CSV file lists: the user's own, and Waterbirds."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +19,8 @@ _WATERBIRDS_CODES = {"y": ("landbird", "waterbird"), "place": ("land", "water"),
 
 def path_spellings(root: Path, cell: str) -> list[str]:
     """The absolute paths that a cell may mean: as typed, with Windows' separators, and with accents stored apart."""
-    forward = cell.replace("\\", "/")
+    # A file name that is not UTF-8 is written with its stray bytes escaped.
+    forward = re.sub(r"\\u(dc[89a-f][0-9a-f])", lambda found: chr(int(found[1], 16)), cell).replace("\\", "/")
     cells = (cell, forward, unicodedata.normalize("NFC", forward), unicodedata.normalize("NFD", forward))
     return [os.path.normpath(os.path.join(root, each)) for each in dict.fromkeys(cells)]  # noqa: PTH118
 
@@ -103,7 +105,7 @@ def _class_names(table: Path, rows: Sequence[Row]) -> tuple[str, ...]:
     spelled: dict[str, str] = {}
     for name, line in first_lines.items():
         check_text(name, f"{table}, line {line}")
-        # `a` and `A`, or `1` and `-1`, are likely two classes; `Cat` and `cat` are likely a slip.
+        # `a` and `A` are likely two classes; `Cat` and `cat` are likely a slip.
         if len(name) > 2 and (other := spelled.setdefault(loose(name), name)) != name:
             raise DespurError(
                 f"{table}, line {line}: the label {name!r} is nearly {other!r} of line {first_lines[other]}. "

@@ -15,7 +15,7 @@ from despur.names import loose
 
 _SEPARATORS = ",;\t|"
 _MAX_LINES_ABOVE_HEADER = 50
-_OTHER_HEADINGS = {
+OTHER_HEADINGS = {
     "path": ("file", "filename", "file name", "filepath", "file path", "image", "image path"),
     "label": ("labels", "class", "class name", "category"),
 }
@@ -31,7 +31,7 @@ def read_table(
     path: Path,
     required: Sequence[str],
     optional: Sequence[str] = (),
-    other_headings: Mapping[str, Sequence[str]] = _OTHER_HEADINGS,
+    other_headings: Mapping[str, Sequence[str]] = OTHER_HEADINGS,
 ) -> list[Row]:
     """The named columns, as typed. Required cells are never empty; an optional column that is absent is left out."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):

@@ -2,20 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
-
-class Rate(Protocol):
-    """A share of some images, with its 95% interval."""
-
-    @property
-    def value(self) -> float: ...
-    @property
-    def low(self) -> float: ...
-    @property
-    def high(self) -> float: ...
-    @property
-    def count(self) -> int: ...
+from despur.evaluation.accuracy import Accuracy
 
 
 @dataclass(frozen=True)
@@ -38,9 +26,9 @@ class ClassFindings:
 @dataclass(frozen=True)
 class ModelScores:
     name: str
-    mean: Rate
-    worst: Rate
-    groups: Mapping[tuple[str, str], Rate]  # by class name and context; the context is "" where there is none
+    mean: Accuracy
+    worst: Accuracy
+    groups: Mapping[tuple[str, str], Accuracy]  # by class name and context; the context is "" where there is none
 
 
 @dataclass(frozen=True)

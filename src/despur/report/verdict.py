@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from despur.report.content import ClassFindings, Evaluation, RunContent
 from despur.report.page import percent, short
 
-_NAMED_CLASSES = 3
+NAMED_CLASSES = 3
 _NOTABLE_CHANGE = 0.01
 
 
@@ -21,7 +21,7 @@ def run_verdict(content: RunContent) -> Verdict:
     affected = by_strength(content.classes)
     sentences = [
         f"Images of {quoted([each.name])} tend to show {quoted([s.attribute for s in each.shortcuts[:3]])}."
-        for each in affected[:_NAMED_CLASSES]
+        for each in affected[:NAMED_CLASSES]
     ]
     found = f"Found shortcuts in {share_of_classes(len(affected), len(content.classes))}."
     if not affected:
@@ -60,6 +60,9 @@ def _outcome(evaluation: Evaluation) -> tuple[str, list[str], str]:
     means = percent(before.mean.value), percent(after.mean.value)
     moved = f"stays at {means[0]}" if means[0] == means[1] else f"goes from {means[0]} to {means[1]}"
     details = [f"Over all {evaluation.scored_on}, accuracy {moved}."]
+    for other in evaluation.models[:-2]:
+        if other.worst.value > after.worst.value + _NOTABLE_CHANGE:
+            details.append(f"{other.name} does better on its {group}, with {percent(other.worst.value)}.")
     if abs(gain) < _NOTABLE_CHANGE:
         return f"Accuracy on the {group} stays near {percent(after.worst.value)}.", details, "neutral"
     is_clear = after.worst.low > before.worst.high or after.worst.high < before.worst.low

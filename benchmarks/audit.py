@@ -1,0 +1,66 @@
+"""Audits a plain linear probe on Waterbirds, and counts the false alarms when its errors are moved at random.
+
+python benchmarks/audit.py WATERBIRDS OUT
+"""
+
+from pathlib import Path
+
+import torch
+import typer
+from torch import Tensor
+from torch.nn import functional
+
+from despur.attributes.vocabulary import attribute_vectors, load_vocabulary, standard_scores
+from despur.backbone.clip import load_backbone
+from despur.backbone.encoder import Encoder
+from despur.data.load import load_dataset
+from despur.data.tables import write_table
+from despur.errors import plain_errors
+from despur.evaluation.audit import find_error_slices
+from despur.pipeline.audit import audit
+
+
+def fit_probe(features: Tensor, labels: Tensor) -> torch.nn.Linear:
+    probe = torch.nn.Linear(features.shape[1], int(labels.max()) + 1)
+    optimiser = torch.optim.LBFGS(probe.parameters(), max_iter=300, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimiser.zero_grad()
+        value = functional.cross_entropy(probe(features), labels) + 1e-5 * probe.weight.square().sum()
+        value.backward()
+        return value
+
+    optimiser.step(loss)
+    return probe
+
+
+def main(waterbirds: Path, out: Path, backbone: str = "ViT-B/32", trials: int = 500) -> None:
+    torch.manual_seed(0)
+    dataset, clip = load_dataset(waterbirds), load_backbone(backbone)
+    encoder, splits = Encoder(clip), (dataset.train, dataset.test)
+    train, test = (encoder.features([sample.path for sample in split]) for split in splits)
+    train_labels, labels = (torch.tensor([sample.label for sample in split]) for split in splits)
+    predicted = fit_probe(train, train_labels)(test).argmax(1)
+    rows = [(sample.path, dataset.class_names[label]) for sample, label in zip(dataset.test, predicted, strict=True)]
+    write_table(out / "predictions.csv", ["path", "label"], rows)
+
+    result = audit(waterbirds, out / "predictions.csv", out, backbone=backbone)
+    print(f"The probe: mean {result.scores.mean.value:.1%}, worst group {result.scores.worst.value:.1%}")
+    for name, slices in result.slices.items():
+        for each in slices:
+            print(f"{name}, {each.attribute}: {each.inside.value:.1%} with it, {each.outside.value:.1%} without")
+
+    words = list(load_vocabulary())
+    scores = standard_scores(clip, test, attribute_vectors(clip, words))
+    correct, alarms = predicted == labels, 0
+    for _ in range(trials):
+        for label in labels.unique():
+            own = correct[labels == label]
+            correct[labels == label] = own[torch.randperm(len(own))]
+        alarms += bool(find_error_slices(scores, words, labels, correct))
+    print(f"Each class's errors moved at random: {alarms} of {trials} audits name an attribute")
+
+
+if __name__ == "__main__":
+    with plain_errors():
+        typer.run(main)

@@ -1,0 +1,121 @@
+"""Auditing any classifier from its predictions alone."""
+
+import shlex
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+import torch
+
+from despur.attributes.vocabulary import attribute_vectors, load_vocabulary, standard_scores
+from despur.backbone.clip import DEFAULT_BACKBONE, Backbone, load_backbone
+from despur.backbone.encoder import Encoder
+from despur.data.dataset import Dataset
+from despur.data.folders import OUTPUT_MARKER, absolute
+from despur.data.load import load_dataset
+from despur.data.predictions import Predictions, read_predictions
+from despur.errors import DespurError
+from despur.evaluation.accuracy import score
+from despur.evaluation.audit import ErrorSlice, find_error_slices
+from despur.files import write_json
+from despur.limits import MAX_ATTRIBUTES, check_count, check_text
+from despur.names import loose
+from despur.pipeline.folder import locked
+from despur.report.audit import Audit, write_audit_report
+from despur.terminal import say
+
+
+def audit(
+    data: str | Path,
+    predictions: str | Path,
+    out: str | Path | None = None,
+    *,
+    backbone: str | None = None,
+    words: str | Path | None = None,
+    attributes: Sequence[str] = (),
+    device: str | None = None,
+) -> Audit:
+    """Name the attributes on which a classifier's errors gather. `out` gets `report.html` and `audit.json`.
+
+    `attributes` are suspects of your own, tried beside the built-in vocabulary.
+    """
+    attributes = [attributes] if isinstance(attributes, str) else attributes
+    folder = absolute(out) if out else None
+    if folder and (folder / "report.html").exists() and not (folder / "audit.json").exists():
+        raise DespurError(f"{folder} holds a report that is not an audit's. Choose another folder.")
+    dataset = load_dataset(data, words, for_training=False)
+    predicted = read_predictions(absolute(predictions), dataset)
+    tried = _attributes_to_try(dataset, attributes)
+    for notice in predicted.notices:
+        say(notice)
+
+    backbone = backbone or DEFAULT_BACKBONE
+    options = [("--predictions", predictions), ("--out", out), ("--backbone", backbone), ("--words", words)]
+    options += [("--attribute", each) for each in attributes]
+    command = ["despur", "audit", str(data), *(str(part) for option in options if option[1] for part in option)]
+    groups = [(dataset.class_names[sample.label], sample.group or "") for sample in predicted.samples]
+    correct = [answer == name for answer, (name, _) in zip(predicted.answers, groups, strict=True)]
+    with locked(folder) if folder else nullcontext():
+        result = Audit(
+            dataset=absolute(data).name,
+            paths=[sample.path for sample in predicted.samples],
+            answers=predicted.answers,
+            slices=_slices(load_backbone(backbone, device), dataset, predicted, correct, tried),
+            scores=score(correct, groups),
+            notices=predicted.notices,
+            command=shlex.join(command),
+            settings={"backbone": backbone, "images": len(correct), "attributes tried": len(tried)},
+        )
+        if folder:
+            (folder / OUTPUT_MARKER).touch()
+            write_json(folder / "audit.json", _as_json(result))
+            write_audit_report(folder / "report.html", result)
+    return result
+
+
+def _attributes_to_try(dataset: Dataset, suspects: Sequence[str]) -> list[str]:
+    """Without the classes' own names: that the cats taken for dogs look like dogs explains nothing."""
+    check_count(len(suspects), MAX_ATTRIBUTES, "attributes", "The audit")
+    for suspect in suspects:
+        check_text(suspect, "An attribute")
+    classes = {loose(words).removesuffix("s") for words in dataset.class_words}
+    built_in = [word for word in load_vocabulary() if loose(word).removesuffix("s") not in classes]
+    return list(dict.fromkeys([*filter(None, map(str.strip, suspects)), *built_in]))
+
+
+def _slices(
+    backbone: Backbone, dataset: Dataset, predicted: Predictions, correct: list[bool], attributes: list[str]
+) -> dict[str, list[ErrorSlice]]:
+    # Only a class with both right and wrong answers can show a pattern, so the others' images are not encoded.
+    outcomes = {(sample.label, right) for sample, right in zip(predicted.samples, correct, strict=True)}
+    rows = [row for row, sample in enumerate(predicted.samples) if (sample.label, not correct[row]) in outcomes]
+    found = {}
+    if rows:
+        features = Encoder(backbone).features([predicted.samples[row].path for row in rows])
+        scores = torch.zeros(len(correct), len(attributes))
+        scores[rows] = standard_scores(backbone, features, attribute_vectors(backbone, attributes))
+        labels = torch.tensor([sample.label for sample in predicted.samples])
+        found = find_error_slices(scores, attributes, labels, torch.tensor(correct))
+    return {name: found.get(label, []) for label, name in enumerate(dataset.class_names)}
+
+
+def _as_json(result: Audit) -> dict[str, object]:
+    def described(each: ErrorSlice) -> dict[str, object]:
+        return {
+            "attribute": each.attribute,
+            "with": each.inside.as_json(),
+            "without": each.outside.as_json(),
+            "log10_p": each.log10_p,
+            "errors": [result.paths[row] for row in each.wrong_inside],
+        }
+
+    return {
+        "mean": result.scores.mean.as_json(),
+        "groups": [
+            {"class": name, "group": group or None, **accuracy.as_json()}
+            for (name, group), accuracy in result.scores.groups.items()
+        ],
+        "attributes": {name: list(map(described, slices)) for name, slices in result.slices.items()},
+        "notices": result.notices,
+        "settings": result.settings,
+    }
