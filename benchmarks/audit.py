@@ -34,7 +34,7 @@ def fit_probe(features: Tensor, labels: Tensor) -> torch.nn.Linear:
     return probe
 
 
-def main(waterbirds: Path, out: Path, backbone: str = "ViT-B/32", trials: int = 500) -> None:
+def main(waterbirds: Path, out: Path, backbone: str = "ViT-B/32", trials: int = 1000) -> None:
     torch.manual_seed(0)
     dataset, clip = load_dataset(waterbirds), load_backbone(backbone)
     encoder, splits = Encoder(clip), (dataset.train, dataset.test)

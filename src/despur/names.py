@@ -1,10 +1,12 @@
 """Class names and attributes as words, as folder names and in LaTeX."""
 
 import hashlib
+import os
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -80,17 +82,14 @@ def folder_name(text: str) -> str:
 
 def own_folder(parent: Path, text: str) -> Path:
     """Where `text` is kept. Many disks ignore case, so the later of `Cardigan` and `cardigan` gets a tag."""
-    name = folder_name(text)
-    tagged = parent / _tagged(name, text)
-    twins = [entry for entry in _entries(parent) if entry.casefold() == name.casefold()]
-    return tagged if tagged.is_dir() or (twins and name not in twins) else parent / name
+    return parent / _own_name(text, _entries(parent))
 
 
 def matching_folders(parent: Path, text: str) -> list[Path]:
     """The existing folders that stand for `text`: its own first, then those spelled as a person might."""
-    own, wanted = own_folder(parent, text), {loose(text), loose(shared_name(text))}
-    others = sorted(parent / entry for entry in _entries(parent) if loose(unquote(entry)) in wanted)
-    return [folder for folder in dict.fromkeys([own, *others]) if folder.is_dir()]
+    entries = _entries(parent)
+    names = [_own_name(text, entries), *entries.get(loose(text), ()), *entries.get(loose(shared_name(text)), ())]
+    return [parent / name for name in dict.fromkeys(names) if (parent / name).is_dir()]
 
 
 def latex_text(text: str) -> str:
@@ -102,5 +101,21 @@ def _tagged(name: str, text: str) -> str:
     return f"{start}~{hashlib.sha256(text.encode(errors='surrogatepass')).hexdigest()[:8]}"
 
 
-def _entries(folder: Path) -> list[str]:
-    return [entry.name for entry in folder.iterdir()] if folder.is_dir() else []
+def _own_name(text: str, entries: dict[str, list[str]]) -> str:
+    name = folder_name(text)
+    tagged = _tagged(name, text)
+    twins = [entry for entry in entries.get(loose(unquote(name)), ()) if entry.casefold() == name.casefold()]
+    return tagged if tagged in entries.get(loose(unquote(tagged)), ()) or (twins and name not in twins) else name
+
+
+def _entries(folder: Path) -> dict[str, list[str]]:
+    """What is in a folder, by loose spelling."""
+    return _by_spelling(tuple(os.listdir(folder))) if folder.is_dir() else {}  # noqa: PTH208 - only names are needed
+
+
+@lru_cache(maxsize=8)  # keyed by the listing, since a folder's time stamp can miss a quick change
+def _by_spelling(names: tuple[str, ...]) -> dict[str, list[str]]:
+    entries: dict[str, list[str]] = {}
+    for name in sorted(names):
+        entries.setdefault(loose(unquote(name)), []).append(name)
+    return entries
