@@ -1,7 +1,7 @@
 """Which attributes are shortcuts worth naming.
 
 CLIP scores an image of a boat high on "sea" with or without one. So an attribute counts only if it is seen in
-object-free corners, steadily, and more than in other classes.
+the images' corners, steadily, and more than in other classes.
 """
 
 from dataclasses import dataclass
@@ -16,9 +16,9 @@ from despur.attributes.vocabulary import (
     attribute_vectors,
     class_means,
     excess,
+    is_of_kind,
     load_vocabulary,
     standard_scores,
-    unexplained,
 )
 from despur.backbone.clip import Backbone
 from despur.backbone.encoder import Encoder
@@ -30,10 +30,10 @@ _LEAST_T = 3.0
 # In standard deviations of the vocabulary's scores.
 _LEAST_EXCESS = 0.4
 _UNRELATED_TO_NAME = 0.9
-# Shares of a class's images in which its attributes, together, are seen.
-_MARK_PRESENCE, _FOREIGN_PRESENCE, _DECISIVE_PRESENCE, _NOTICEABLE = 0.25, 0.6, 0.1, 0.01
+# Shares of a class's images in which some attributes, taken together, are seen.
+_NOTICEABLE, _RECURRING, _DECISIVE, _MARKED, _FOREIGN = 0.005, 0.3, 0.4, 0.5, 0.7
 # The share of what sets a class apart that its object-free corners show too.
-_DECISIVE_SHARE = 0.35
+_DECISIVE_SHARE = 0.28
 
 
 @dataclass(frozen=True)
@@ -50,47 +50,43 @@ class _Evidence:
 def screen_attributes(encoder: Encoder, dataset: Dataset, features: Tensor, candidates: Attributes) -> Attributes:
     """For each class, strongest first."""
     backbone, classes = encoder.backbone, len(dataset.class_names)
-    words = list(dict.fromkeys(word for listed in candidates.values() for word in listed))
-    if not words:
-        return candidates
-    columns = {word: column for column, word in enumerate(words)}
+    # Near-synonyms share the evidence, so the whole vocabulary votes on whether there is something to name.
+    vocabulary = load_vocabulary()
+    words = list(dict.fromkeys([*vocabulary, *(word for listed in candidates.values() for word in listed)]))
     vectors = attribute_vectors(backbone, words)
-    is_surrounding = _is_surrounding(backbone, vectors)
+    is_surrounding = is_of_kind(backbone, words, SURROUNDINGS)
     survey = survey_corners(encoder, dataset)
     means = class_means(features, torch.tensor([sample.label for sample in dataset.train]), classes)
     evidence = _gather_evidence(backbone, dataset, means, survey, vectors, is_surrounding)
 
-    proposed = torch.zeros(classes, len(words), dtype=torch.bool)
-    for label, name in enumerate(dataset.class_names):
-        proposed[label, [columns[word] for word in candidates[name]]] = True
-    seen = proposed & evidence.stable & (evidence.presence >= _NOTICEABLE)
+    seen = evidence.stable & (evidence.presence >= _NOTICEABLE)
     seen &= (evidence.in_corners >= _LEAST_EXCESS) & (evidence.in_images >= _LEAST_EXCESS)
-    foreign = seen & (evidence.in_name < _UNRELATED_TO_NAME) & (unexplained(evidence.in_images, evidence.in_name) > 0)
-    decisive = _share_in_corners(means, survey)[:, None] >= _DECISIVE_SHARE
+    unexpected = seen & (evidence.in_images > evidence.in_name)
+    foreign = unexpected & (evidence.in_name < _UNRELATED_TO_NAME)
+    is_object = class_means(survey.object_free.float(), survey.labels, classes).mean(1, keepdim=True) >= 0.5
+    telling = _share_in_corners(means, survey)[:, None] >= _DECISIVE_SHARE
 
-    def together(chosen: Tensor, least: float) -> Tensor:
-        return chosen & ((evidence.presence * chosen).sum(1, keepdim=True) >= least)
+    def together(chosen: Tensor) -> Tensor:
+        return (evidence.presence * chosen)[:, : len(vocabulary)].sum(1, keepdim=True)
 
-    # Every class has its natural surroundings. They count if they are out of place, or do much to tell classes apart.
-    marks = together(foreign & ~is_surrounding, _MARK_PRESENCE)
-    named = marks | together(foreign & is_surrounding, _FOREIGN_PRESENCE)
-    named |= together(seen & is_surrounding & decisive, _DECISIVE_PRESENCE)
+    marks = foreign & ~is_surrounding
     # A mark that is plain in one class needs less proof in the others.
-    named |= together(foreign & marks.any(0), _DECISIVE_PRESENCE)
-    strength = (evidence.presence * evidence.in_images).masked_fill(~named, 0)
-    best = strength.topk(min(_MOST_PER_CLASS, len(words)))
-    kept = best.values > 0.1 * best.values[:, :1]
+    named = marks & (together(marks) >= (_RECURRING if together(marks).max() >= _MARKED else _MARKED))
+    # Every object has its natural surroundings. They count if they are out of place, or do much to tell classes apart.
+    named |= foreign & is_surrounding & (together(foreign & is_surrounding) >= _FOREIGN) & is_object
+    named |= seen & is_surrounding & (together(unexpected & is_surrounding) >= _DECISIVE) & is_object & telling
+
+    strengths = (evidence.presence.sqrt() * (evidence.in_images + evidence.in_corners)).masked_fill(~named, 0)
+    columns = {word: column for column, word in enumerate(words)}
     return {
-        name: [words[column] for column in best.indices[label][kept[label]].tolist()]
+        name: _strongest(candidates[name], strengths[label, [columns[word] for word in candidates[name]]].tolist())
         for label, name in enumerate(dataset.class_names)
     }
 
 
-def _is_surrounding(backbone: Backbone, vectors: Tensor) -> Tensor:
-    """An attribute takes the kind of the nearest word in the vocabulary."""
-    vocabulary = load_vocabulary()
-    nearest = (vectors @ attribute_vectors(backbone, list(vocabulary)).T).argmax(1)
-    return torch.tensor([kind in SURROUNDINGS for kind in vocabulary.values()])[nearest]
+def _strongest(words: list[str], strengths: list[float]) -> list[str]:
+    ranked = sorted(zip(strengths, words, strict=True), reverse=True)[:_MOST_PER_CLASS]
+    return [word for strength, word in ranked if strength > 0.25 * ranked[0][0]]
 
 
 def _gather_evidence(
@@ -102,7 +98,7 @@ def _gather_evidence(
     centred = vectors - reference.mean(0)
     levels, errors, presence = (torch.zeros(len(means), len(vectors)) for _ in range(3))
     for label in range(len(means)):
-        corners, free = (part[survey.labels == label] for part in (survey.corners, survey.object_free))
+        corners = survey.corners[survey.labels == label]
         scores = (corners @ centred.T).mean(1)  # [images, attributes]
         levels[label] = scores.mean(0)
         errors[label] = scores.var(0) / len(scores) if len(scores) >= _LEAST_IMAGES else torch.inf
@@ -112,7 +108,7 @@ def _gather_evidence(
             (logits @ torch.cat([reference[kind], blank]).T).logsumexp(2, True) for kind in (surrounding, ~surrounding)
         ]
         chances = (logits @ vectors.T - torch.where(is_surrounding, *rivals)).exp().clamp(max=1)
-        presence[label] = (chances * free[:, :, None]).amax(1).mean(0)
+        presence[label] = chances.amax(1).mean(0)
     corner_means = class_means(survey.corners.mean(1), survey.labels, len(means))
     return _Evidence(
         in_images=excess(standard_scores(backbone, means, vectors)),

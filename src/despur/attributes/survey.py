@@ -12,8 +12,9 @@ from despur.names import is_meaningless
 
 CORNERS = tuple(Crop(left, top, left + 0.4, top + 0.4) for left in (0.0, 0.6) for top in (0.0, 0.6))
 _IMAGES_IN_ALL, _LEAST_PER_CLASS = 96, 8
-# An object-free corner is less like its class's name than the whole image is, by this many logits.
-_CLASS_DROP = 3.0
+# An object-free corner is less like its class's name than the whole image is, by this many logits, and is no
+# mere sample of the whole, as a corner of a texture or a satellite tile is.
+_CLASS_DROP, _MOST_LIKENESS = 1.5, 0.8
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ def survey_corners(encoder: Encoder, dataset: Dataset) -> Survey:
     paths = [dataset.train[row].path for row in rows.tolist()]
     corners = encoder.rows([(path, corner) for path in paths for corner in CORNERS])[:].unflatten(0, (len(rows), -1))
     names = encoder.backbone.encode_texts(dataset.class_prompts)[labels[rows]]
-    drop = encoder.backbone.logit_scale * ((encoder.features(paths)[:, None] - corners) * names[:, None]).sum(2)
-    nameless = torch.tensor([is_meaningless(words) for words in dataset.class_words])[labels[rows]]
-    return Survey(rows, labels[rows], corners, (drop >= _CLASS_DROP) | nameless[:, None])
+    wholes = encoder.features(paths)[:, None]
+    drop = encoder.backbone.logit_scale * ((wholes - corners) * names[:, None]).sum(2)
+    nameless = torch.tensor([is_meaningless(words) for words in dataset.class_words])[labels[rows], None]
+    object_free = ((drop >= _CLASS_DROP) | nameless) & ((wholes * corners).sum(2) < _MOST_LIKENESS)
+    return Survey(rows, labels[rows], corners, object_free)

@@ -16,13 +16,12 @@ from despur.files import read_yaml
 
 # Kinds that are something else in the picture. The others mark or restyle the picture itself.
 SURROUNDINGS = ("scene", "object")
+STYLINGS = ("style", "appearance")
 _PROPOSALS = {"scene": 12, "object": 5, "artefact": 5, "style": 4, "appearance": 5}
 _TEMPLATES = ("a photo of {}.", "a photo with {}.")
 _ASPECTS = ("{}", "the shape of a {}", "the colours of a {}", "the texture of a {}")
 # A word this many standard deviations nearer to a class's name than the vocabulary's average is part of the class.
 _PART_OF_CLASS = 2.5
-# Images of a class score high on words that go with its name, shown or not, by about this share of the association.
-_NAME_LEAK = 1.0
 
 
 @cache
@@ -37,6 +36,13 @@ def attribute_vectors(backbone: Backbone, attributes: Sequence[str]) -> Tensor:
     prompts = [template.replace("{}", attribute) for attribute in attributes for template in _TEMPLATES]
     vectors = backbone.encode_texts(prompts).view(len(attributes), len(_TEMPLATES), backbone.dim)
     return functional.normalize(vectors.sum(1), dim=1)
+
+
+def is_of_kind(backbone: Backbone, attributes: Sequence[str], kinds: Sequence[str]) -> Tensor:
+    """[attributes], bool. An attribute takes the kind of the nearest word in the vocabulary."""
+    vocabulary = load_vocabulary()
+    nearest = (attribute_vectors(backbone, attributes) @ attribute_vectors(backbone, list(vocabulary)).T).argmax(1)
+    return torch.tensor([kind in kinds for kind in vocabulary.values()])[nearest]
 
 
 def standard_scores(backbone: Backbone, features: Tensor, vectors: Tensor) -> Tensor:
@@ -55,11 +61,6 @@ def excess(by_class: Tensor) -> Tensor:
     return by_class - by_class.topk(max(len(by_class) // 2, 1), dim=0, largest=False).values.mean(0)
 
 
-def unexplained(image_excess: Tensor, name_excess: Tensor) -> Tensor:
-    """What a class's images show of an attribute beyond what the class's name alone suggests."""
-    return image_excess - _NAME_LEAK * name_excess
-
-
 def propose_attributes(backbone: Backbone, dataset: Dataset, features: Tensor) -> tuple[Attributes, Attributes]:
     """Core and non-core attributes of each class. `features` are those of `dataset.train`."""
     vocabulary = load_vocabulary()
@@ -68,8 +69,8 @@ def propose_attributes(backbone: Backbone, dataset: Dataset, features: Tensor) -
     labels = torch.tensor([sample.label for sample in dataset.train])
     by_name = standard_scores(backbone, backbone.encode_texts(dataset.class_prompts), vectors)
     by_images = standard_scores(backbone, class_means(features, labels, len(by_name)), vectors)
-    # Halfway: a class's usual context goes with its name too, and must still be proposed.
-    prominence = excess(by_images) + unexplained(excess(by_images), excess(by_name))
+    # Images score high on words that go with their class's name, shown or not. So does a real context: discount half.
+    prominence = excess(by_images) - excess(by_name) / 2
 
     core, noncore = {}, {}
     terms = [_terms(word) for word in words]
