@@ -6,7 +6,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from despur.errors import DespurError
-from despur.groupdro import GroupDROConfig, GroupDRODetector
+from despur.groupdro import GroupDROConfig, GroupDRODetector, streams
 from despur.groupdro.synthetic import generate_linear_shortcut
 
 X, Y, G = generate_linear_shortcut(1200, 12, 2, correlation=0.9)
@@ -100,7 +100,8 @@ def test_a_cell_that_the_first_pass_missed_is_passed_over():
 
 
 @pytest.mark.parametrize("iterable", [False, True])
-def test_only_a_few_batches_are_alive_at_a_time(iterable):
+def test_only_a_few_batches_are_alive_at_a_time(iterable, monkeypatch):
+    monkeypatch.setattr(streams, "_WINDOW_BYTES", 2000)  # four batches
     alive, most = weakref.WeakValueDictionary(), 0
 
     def collate(samples):
@@ -112,7 +113,17 @@ def test_only_a_few_batches_are_alive_at_a_time(iterable):
 
     hooks = {stage: {"collate_fn": collate, "batch_size": 10} for stage in ("train", "val")}
     detector(batch_size=10, stage_loader_overrides=hooks).fit_dataset(Stream(TRAIN) if iterable else TRAIN, VAL)
-    assert 0 < most <= 3
+    assert 0 < most <= 6
+
+
+def test_a_sorted_stream_is_shuffled_or_else_refused(monkeypatch):
+    by_group = Stream(sorted(TRAIN, key=lambda sample: sample[2]))
+    fitted, mixed = (detector(batch_size=8).fit_dataset(train, VAL) for train in (by_group, Stream(TRAIN)))
+    plain, expected = (each.get_report()["report"]["plain"]["avg_acc"] for each in (fitted, mixed))
+    assert plain == pytest.approx(expected, abs=0.02)
+    monkeypatch.setattr(streams, "_WINDOW_BYTES", 10_000)
+    with pytest.raises(DespurError, match="sorted by class or group"):
+        detector().fit_dataset(by_group, VAL)
 
 
 class InWorker(Dataset):

@@ -6,7 +6,7 @@ Rows that can be read in any order are cross-fitted: head k holds out fold k, an
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,21 +15,15 @@ from torch.utils.data import DataLoader, IterableDataset, Subset, default_collat
 from despur.errors import DespurError
 from despur.groupdro.config import GroupDROConfig
 from despur.groupdro.rows import Rows, as_floats, read_batch
+from despur.groupdro.streams import NO_FOLD, Batch, count_cells, shuffled, stream
 from despur.groupdro.survey import Schema, Survey
 from despur.training.sampling import balanced_weights, draw_rows
 
-NO_FOLD = -1
 # Folds are added until the smallest cell has the first number of held-out rows, or all together the second.
 _HELD_OUT_OF_A_CELL, _HELD_OUT_IN_ALL = 200, 20_000
 _MAX_FOLDS = 5
 _MAX_FOLDED_OUTPUTS = 1_000
 _ROWS_PER_SCORING = 256
-
-
-class Batch(NamedTuple):
-    embeddings: Tensor
-    cells: Tensor
-    folds: Tensor
 
 
 @dataclass(frozen=True)
@@ -58,7 +52,7 @@ class Table:
     def batches(self, order: Tensor, folds: Tensor, stage: str) -> Iterator[Batch]:
         if self.config.has_loader_hooks:
             dataset = _RowDataset(self.source) if isinstance(self.source, Rows) else self.source
-            yield from _stream(self.config.loader(stage, Subset(dataset, order.tolist())), self.survey, stage)
+            yield from stream(self.config.loader(stage, Subset(dataset, order.tolist())), self.survey, stage)
             return
         size = self.config.batch_size if stage == "train" else _ROWS_PER_SCORING
         # Of equal size, since a last batch of a few rows would jolt the heads just before they are scored.
@@ -127,16 +121,16 @@ def feed_from_data(train: Any, val: Any, config: GroupDROConfig) -> Feed:
 
 def feed_from_loaders(train: Iterable[Any], val: Iterable[Any]) -> Feed:
     survey = Survey()
-    counts = torch.zeros(0, dtype=torch.long)
-    for batch in train:
-        found = survey.add(read_batch(batch)).bincount(minlength=len(survey.cells))
-        found[: len(counts)] += counts
-        counts = found
+    counts = count_cells(train, survey)
     held_out = _survey_stream(val, survey)
     schema = survey.schema()
     counts = torch.cat([counts, counts.new_zeros(len(survey.cells) - len(counts))])
     return Feed(
-        schema, lambda: _stream(train, survey, "train"), held_out, schema.by_group(counts)[None], balanced=False
+        schema,
+        lambda: shuffled(stream(train, survey, "train")),
+        held_out,
+        schema.by_group(counts)[None],
+        balanced=False,
     )
 
 
@@ -152,28 +146,12 @@ def _survey_stream(val: Iterable[Any], survey: Survey) -> Callable[[int], Iterat
     for batch in val:
         survey.add(read_batch(batch), training=False)
     _require_validation_rows(survey)
-    return lambda _: _stream(val, survey, "val")
+    return lambda _: stream(val, survey, "val")
 
 
 def _require_validation_rows(survey: Survey) -> None:
     if not survey.rows_seen["validation embeddings"]:
         raise DespurError("There are no validation rows. Give some that are not among the training rows.")
-
-
-def _stream(loader: Iterable[Any], survey: Survey, stage: str) -> Iterator[Batch]:
-    empty = True
-    for rows in map(read_batch, loader):
-        cells = torch.tensor(
-            [survey.cells.get(pair, -1) for pair in zip(rows.labels.tolist(), rows.groups.tolist(), strict=True)]
-        )
-        embeddings = as_floats(rows.embeddings)
-        if cells.min() < 0:  # a loader that samples, or drops its last batch, can hide a rare cell from the survey
-            embeddings, cells = embeddings[cells >= 0], cells[cells >= 0]
-        if len(cells):
-            empty = False
-            yield Batch(embeddings, cells, torch.full_like(cells, NO_FOLD))
-    if empty:
-        raise DespurError(f"The {stage} loader gave no rows on a later pass. Each iteration must start it afresh.")
 
 
 def _draw_folds(cells: Tensor, schema: Schema, config: GroupDROConfig) -> Tensor:

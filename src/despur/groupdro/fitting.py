@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from despur.backbone.hardware import choose_device
 from despur.errors import DespurError
 from despur.groupdro.config import GroupDROConfig
-from despur.groupdro.feeds import Batch, Feed
+from despur.groupdro.feeds import Feed
 from despur.groupdro.heads import Heads
 from despur.groupdro.scores import Scores
+from despur.groupdro.streams import Batch
 from despur.training.group_dro import GroupDROLoss
 
 # An epoch passes over a small set again until it has made this many steps, or the heads would underfit.

@@ -100,7 +100,7 @@ def write_report(path: str | Path, results: dict[str, Any], config: GroupDROConf
         rows=table_rows(report),
         curves={head: [100 * epoch[key] for epoch in report["history"]] for head, key in heads.items()},
         weights={group: float(report["final_adv_probs"][number]) for group, number in worst_groups(report).items()},
-        settings={name: value for name, value in vars(config).items() if "loader" not in name},
+        settings={name.replace("_", " "): value for name, value in vars(config).items() if "loader" not in name},
     )
 
 
