@@ -161,3 +161,9 @@ def test_without_a_folder_nothing_is_written(fails_on_red, tiny_clip, tmp_path):
     result = audit(*fails_on_red, backbone=str(tiny_clip), attributes=["my own suspect"])
     assert (bool(result.attributes["a"]), result.attributes["b"]) == (True, [])
     assert set(tmp_path.rglob("*")) == before
+
+
+def test_a_class_folder_given_as_the_output_stays_a_class(fails_on_red, tiny_clip):
+    data, predictions = fails_on_red
+    audit(data, predictions, data / "a", backbone=str(tiny_clip))
+    assert load_dataset(data).class_names == ("a", "b")

@@ -67,7 +67,8 @@ def audit(
             settings={"backbone": backbone, "images": len(correct), "attributes tried": len(tried)},
         )
         if folder:
-            (folder / OUTPUT_MARKER).touch()
+            if all(entry.name.startswith(".") for entry in folder.iterdir()):  # the mark would hide a user's images
+                (folder / OUTPUT_MARKER).touch()
             write_json(folder / "audit.json", _as_json(result))
             write_audit_report(folder / "report.html", result)
     return result
