@@ -56,6 +56,8 @@ def audit(
     groups = [(dataset.class_names[sample.label], sample.group or "") for sample in predicted.samples]
     correct = [answer == name for answer, (name, _) in zip(predicted.answers, groups, strict=True)]
     with locked(folder) if folder else nullcontext():
+        if folder and all(entry.name.startswith(".") for entry in folder.iterdir()):
+            (folder / OUTPUT_MARKER).touch()  # only on a fresh folder: the mark would hide a user's images
         result = Audit(
             dataset=absolute(data).name,
             paths=[sample.path for sample in predicted.samples],
@@ -67,8 +69,6 @@ def audit(
             settings={"backbone": backbone, "images": len(correct), "attributes tried": len(tried)},
         )
         if folder:
-            if all(entry.name.startswith(".") for entry in folder.iterdir()):  # the mark would hide a user's images
-                (folder / OUTPUT_MARKER).touch()
             write_json(folder / "audit.json", _as_json(result))
             write_audit_report(folder / "report.html", result)
     return result
