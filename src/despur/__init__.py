@@ -5,7 +5,20 @@ from typing import Any
 
 # Resolved on first use, so that importing despur does not import torch.
 _HOMES = {
+    "BlurFlips": "despur.groups.blur_flip",
     "DespurError": "despur.errors",
+    "GroupBalancedSampler": "despur.training.sampling",
+    "GroupDROLoss": "despur.training.group_dro",
+    "GroupDROSettings": "despur.training.group_dro",
+    "SASLoss": "despur.training.sas",
+    "ShortcutDetector": "despur.groupdro.shortcut_detector",
+    "audit": "despur.pipeline.audit",
+    "demo": "despur.pipeline.demo",
+    "detect_blur_flips": "despur.groups.blur_flip",
+    "generate_linear_shortcut": "despur.groupdro.synthetic",
+    "load": "despur.pipeline.classifier",
+    "run": "despur.pipeline.run",
+    "run_stage": "despur.pipeline.run",
 }
 __all__ = list(_HOMES)
 

@@ -63,7 +63,7 @@ def screen_attributes(encoder: Encoder, dataset: Dataset, features: Tensor, cand
     seen &= (evidence.in_corners >= _LEAST_EXCESS) & (evidence.in_images >= _LEAST_EXCESS)
     unexpected = seen & (evidence.in_images > evidence.in_name)
     foreign = unexpected & (evidence.in_name < _UNRELATED_TO_NAME)
-    is_object = class_means(survey.object_free.float(), survey.labels, classes).mean(1, keepdim=True) >= 0.5
+    is_object = survey.is_object[:, None]
     telling = _share_in_corners(means, survey)[:, None] >= _DECISIVE_SHARE
 
     def together(chosen: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from despur.attributes.vocabulary import class_means
 from despur.backbone.encoder import Encoder
 from despur.backbone.views import Crop
 from despur.data.dataset import Dataset
@@ -12,9 +13,11 @@ from despur.names import is_meaningless
 
 CORNERS = tuple(Crop(left, top, left + 0.4, top + 0.4) for left in (0.0, 0.6) for top in (0.0, 0.6))
 _IMAGES_IN_ALL, _LEAST_PER_CLASS = 96, 8
-# An object-free corner is less like its class's name than the whole image is, by this many logits, and is no
-# mere sample of the whole, as a corner of a texture or a satellite tile is.
-_CLASS_DROP, _MOST_LIKENESS = 1.5, 0.8
+# An object-free corner is less like its class's name than the whole image is, by this many logits.
+_CLASS_DROP = 1.5
+# Corners this like the whole image are mere samples of it, as in a texture or a satellite tile, unless CLIP clearly
+# misses the class in them.
+_MOST_LIKENESS, _CLEAR_CLASS_DROP = 0.78, 5.5
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Survey:
     labels: Tensor  # [images]
     corners: Tensor  # [images, corners, dim]
     object_free: Tensor  # [images, corners], bool
+    is_object: Tensor  # [classes], bool: false where the scenery is the class
 
 
 def survey_rows(labels: Tensor) -> Tensor:
@@ -43,5 +47,8 @@ def survey_corners(encoder: Encoder, dataset: Dataset) -> Survey:
     wholes = encoder.features(paths)[:, None]
     drop = encoder.backbone.logit_scale * ((wholes - corners) * names[:, None]).sum(2)
     nameless = torch.tensor([is_meaningless(words) for words in dataset.class_words])[labels[rows], None]
-    object_free = ((drop >= _CLASS_DROP) | nameless) & ((wholes * corners).sum(2) < _MOST_LIKENESS)
-    return Survey(rows, labels[rows], corners, object_free)
+    object_free = (drop >= _CLASS_DROP) | nameless
+    measures = torch.stack([object_free.float(), (wholes * corners).sum(2), drop], 2).mean(1)
+    free_share, likeness, mean_drop = class_means(measures, labels[rows], len(dataset.class_names)).T
+    is_object = (free_share >= 0.5) & ((likeness < _MOST_LIKENESS) | (mean_drop >= _CLEAR_CLASS_DROP))
+    return Survey(rows, labels[rows], corners, object_free, is_object)

@@ -20,12 +20,11 @@ class Contexts:
 
 
 def find_contexts(spurious: Attributes) -> Contexts:
-    """Classes share a context if one's strongest attribute is among the other's."""
     leaders: list[list[str]] = []
     members: list[list[str]] = []
     for name, attributes in spurious.items():
         if attributes:
-            same = (n for n, own in enumerate(leaders) if attributes[0] in own or own[0] in attributes)
+            same = (n for n, own in enumerate(leaders) if _alike(attributes, own))
             number = next(same, len(leaders))
             if number == len(leaders):
                 leaders.append(attributes)
@@ -42,3 +41,7 @@ def find_contexts(spurious: Attributes) -> Contexts:
         attributes=[list(dict.fromkeys(words)) for _, _, words in found],
         usual=torch.tensor([numbers[name] for name in spurious]),
     )
+
+
+def _alike(some: list[str], others: list[str]) -> bool:
+    return some[0] in others or others[0] in some or len(set(some) & set(others)) >= 2

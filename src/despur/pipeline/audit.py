@@ -11,7 +11,7 @@ from despur.attributes.vocabulary import attribute_vectors, load_vocabulary, sta
 from despur.backbone.clip import DEFAULT_BACKBONE, Backbone, load_backbone
 from despur.backbone.encoder import Encoder
 from despur.data.dataset import Dataset
-from despur.data.folders import OUTPUT_MARKER, absolute
+from despur.data.folders import absolute
 from despur.data.load import load_dataset
 from despur.data.predictions import Predictions, read_predictions
 from despur.errors import DespurError
@@ -57,7 +57,6 @@ def audit(
     correct = [answer == name for answer, (name, _) in zip(predicted.answers, groups, strict=True)]
     with locked(folder) if folder else nullcontext():
         if folder and all(entry.name.startswith(".") for entry in folder.iterdir()):
-            (folder / OUTPUT_MARKER).touch()  # only on a fresh folder: the mark would hide a user's images
         result = Audit(
             dataset=absolute(data).name,
             paths=[sample.path for sample in predicted.samples],

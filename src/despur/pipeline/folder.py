@@ -10,6 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from despur.data.folders import OUTPUT_MARKER
 from despur.errors import DespurError
 from despur.files import read_json, write_json
 from despur.terminal import say
@@ -27,6 +28,7 @@ def locked(path: Path) -> Iterator[None]:
     except Timeout:
         raise DespurError(f"Another run is writing to {path}. Wait for it, or choose another folder.") from None
     with lock:
+        (path / OUTPUT_MARKER).touch()  # so that it is not taken for a class, if it lies inside the dataset
         yield
 
 

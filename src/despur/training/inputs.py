@@ -33,6 +33,19 @@ class CachedViews:
         return loaded
 
 
+class CachedItems:
+    """One fixed view for each row, where the rows' views differ."""
+
+    def __init__(self, encoder: Encoder, items: Sequence[Item], tuned_blocks: int = 0) -> None:
+        self._rows = encoder.rows(items, tuned_blocks)
+
+    def load(self, indices: Tensor, epoch: int, draw: int) -> Tensor:
+        return self._rows[indices]
+
+    def finish(self, loaded: Tensor) -> Tensor:
+        return loaded
+
+
 @dataclass(frozen=True)
 class FreshViews:
     """`pixels` renders (path, view) pairs. A frozen `encode` follows, unless the learner takes pixels."""

@@ -70,6 +70,12 @@ def fit_logistic(
         return current()
 
 
+def fit_plain_probe(features: Tensor, labels: Tensor, classes: int) -> Linear:
+    """ERM on unit features, regularised so little that it fits nearly every image."""
+    start = Linear(torch.zeros(classes, features.shape[1]), torch.zeros(classes))
+    return fit_logistic(features, labels, torch.ones(len(labels)), start, 1e-5 / classes)
+
+
 def covariance(rows: Tensor) -> Tensor:
     mean = rows.mean(0)
     return torch.stack([(chunk - mean).T @ (chunk - mean) for chunk in rows.split(2**15)]).sum(0) / len(rows)

@@ -1,0 +1,3 @@
+from despur.cli.main import main
+
+main()

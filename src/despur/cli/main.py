@@ -1,0 +1,36 @@
+"""The `despur` command. Nothing here imports torch: each command does that when it runs."""
+
+import typer
+
+from despur.cli.audit import audit
+from despur.cli.benchmark import benchmark
+from despur.cli.data import check
+from despur.cli.embeddings import embeddings
+from despur.cli.predict import ManyClasses, predict
+from despur.cli.run import demo, run, stage_command
+from despur.errors import plain_errors
+from despur.pipeline.settings import STAGES
+
+app = typer.Typer(
+    help="Find the shortcuts an image classifier learns, name them in words, and train them out.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(demo)
+app.command("run")(run)
+app.command(cls=ManyClasses)(predict)
+for command in (audit, embeddings, benchmark):
+    app.command()(command)
+for stage in STAGES:
+    app.command(stage, rich_help_panel="One stage of a run, after any earlier ones that are out of date")(
+        stage_command(stage)
+    )
+data = typer.Typer(help="Look at a dataset.", no_args_is_help=True)
+data.command()(check)
+app.add_typer(data, name="data")
+
+
+def main() -> None:
+    with plain_errors():
+        app()

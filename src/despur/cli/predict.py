@@ -1,0 +1,47 @@
+"""`despur predict`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer.core import TyperCommand
+
+from despur.terminal import printable, say
+
+
+class ManyClasses(TyperCommand):
+    """Lets `--classes A B` stand for `--classes A --classes B`."""
+
+    def parse_args(self, ctx: typer.Context, args: list[str]) -> list[str]:  # type: ignore[override]
+        spelled_out, option = list[str](), ""
+        for argument in args:
+            if argument.startswith("--"):
+                option = argument
+            elif option == "--classes" and spelled_out[-1] != option:
+                spelled_out.append(option)
+            spelled_out.append(argument)
+        return super().parse_args(ctx, spelled_out)
+
+
+def predict(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `run` wrote.")],
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE_OR_FOLDER...")],
+    out: Annotated[Path | None, typer.Option(help="A CSV file to write. Without it, the table is printed.")] = None,
+    top_k: Annotated[int, typer.Option(min=1, help="Rows for each image, likeliest label first.")] = 1,
+    classes: Annotated[list[str] | None, typer.Option(help="Choose among these classes, trained or new.")] = None,
+    backbone: Annotated[str | None, typer.Option(help="Where the backbone's weights are, if they moved.")] = None,
+    device: Annotated[str | None, typer.Option(help="cpu, cuda or mps. The default is the fastest there is.")] = None,
+) -> None:
+    """Classify images with a run's model."""
+    from despur.data.tables import table_text, write_table
+    from despur.pipeline.classifier import Prediction, load
+
+    predictions = load(folder, backbone, device).predict(images, top_k, classes)
+    rows = [(path, label, round(confidence, 4)) for path, label, confidence in predictions]
+    if out:
+        write_table(out, Prediction._fields, rows)
+        say(f"Wrote {len(rows):,} rows to {out}.")
+    else:
+        lines = table_text(Prediction._fields, rows).splitlines()
+        print("\n".join(map(printable, lines) if sys.stdout.isatty() else lines))

@@ -1,0 +1,133 @@
+"""`despur run`, `despur demo` and the single-stage commands."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from inspect import Parameter, Signature, signature
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from despur.errors import DespurError
+from despur.pipeline.settings import STAGES, RunSettings
+from despur.terminal import printable
+
+if TYPE_CHECKING:
+    from despur.report.content import RunContent
+
+_DATA = "A folder for each class, a CSV file, Waterbirds or a benchmark's folder."
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Count the requests that --vlm would make, and stop.")]
+_STAGE_HELP = {
+    "attributes": "Propose core and non-core attributes for each class.",
+    "probe": "Pick the spurious attributes.",
+    "pseudo": "Collect images of each spurious attribute without its class.",
+    "groups": "Give each training image a group.",
+    "train": "Train the plain and the shielded classifier.",
+    "evaluate": "Score zero-shot, plain and shielded on unseen images.",
+    "report": "Write report.html.",
+}
+
+
+def _with_settings(command: Callable[..., None], last_stage: str) -> Callable[..., None]:
+    """Give `command` an option for each setting up to that stage. One that is not typed arrives as None."""
+    stages = ("data", *STAGES[: STAGES.index(last_stage) + 1])
+    options = [
+        Parameter(
+            each.name,
+            Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[
+                each.type | None,  # type: ignore[operator]
+                typer.Option(
+                    help=each.metadata["help"],
+                    show_default=each.default not in (None, False)
+                    and ("on" if each.default is True else str(each.default)),
+                    rich_help_panel=each.metadata["stage"].capitalize(),
+                ),
+            ],
+        )
+        for each in fields(RunSettings)
+        if each.metadata["stage"] in stages
+    ]
+    *own, _ = signature(command).parameters.values()
+    command.__signature__ = Signature([*own, *options])  # type: ignore[attr-defined]
+    return command
+
+
+def _run(
+    data: Annotated[Path, typer.Argument(help=_DATA)],
+    out: Annotated[Path, typer.Option(help="The folder for the report, the attributes and the model.")],
+    dry_run: DryRun = False,
+    **options: Any,
+) -> None:
+    """Name the shortcuts in a dataset, train them out, and report."""
+    given = _given(options)
+    settings = RunSettings(**given)
+    if dry_run:
+        return _count_requests(out, data, settings.as_json())
+    from despur.pipeline.run import run
+
+    return _summarise(run(data, out, **given).content, out)
+
+
+run = _with_settings(_run, STAGES[-1])
+
+
+def stage_command(stage: str) -> Callable[..., None]:
+    def command(
+        path: Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder or, with --out, the data.")],
+        out: Annotated[Path | None, typer.Option(help="The run's folder, when the data is named.")] = None,
+        dry_run: DryRun = False,
+        **options: Any,
+    ) -> None:
+        folder, data = (out, path) if out else (path, None)
+        if dry_run:
+            return _count_requests(folder, data, _given(options))
+        from despur.pipeline.run import run_stage
+
+        if content := run_stage(stage, folder, data, **_given(options)):
+            return _summarise(content, folder)
+        return print(printable(f"{folder} is up to date as far as {stage}."))
+
+    command.__doc__ = _STAGE_HELP[stage]
+    return _with_settings(command, stage)
+
+
+def demo(
+    out: Annotated[Path, typer.Option(help="The folder for the images and the run.")] = Path("despur-demo"),
+    backbone: Annotated[str, typer.Option(help="A CLIP model's name, or a folder of weights.")] = "ViT-B/32",
+) -> None:
+    """Run everything on a small synthetic dataset with a planted shortcut."""
+    from despur.pipeline.demo import demo
+
+    _summarise(demo(out, backbone).content, out / "run")
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _count_requests(out: Path, data: Path | None, options: dict[str, Any]) -> None:
+    from despur.attributes.vlm.ask import count_requests
+    from despur.pipeline.run import stage_material
+
+    material = stage_material(out, data, options)
+    if not (vlm := material.settings.vlm_settings):
+        raise DespurError("--dry-run counts the requests to a vision-language model. Name one with --vlm.")
+    print(count_requests(material.dataset, vlm))
+
+
+def _summarise(content: "RunContent", out: Path) -> None:
+    from despur.report.verdict import run_verdict
+
+    verdict = run_verdict(content)
+    lines = ["", verdict.headline, *verdict.sentences]
+    if evaluation := content.evaluation:
+        lines += ["", f"{'':10}{'mean':>7}  worst {'inferred ' * evaluation.groups_inferred}group"]
+        lines += [
+            f"{model.name:10}{model.mean.value:7.1%}  {model.worst.value:6.1%}  "
+            f"({model.worst.low:.0%} to {model.worst.high:.0%}, {model.worst.count:,} images)"
+            for model in evaluation.models
+        ]
+    lines += ["", "; ".join(what for what, _ in content.choices) + ".", f"Report: {out / 'report.html'}"]
+    print("\n".join(map(printable, lines)))

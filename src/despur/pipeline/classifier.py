@@ -1,0 +1,166 @@
+"""A trained classifier: saving it, loading it, and predicting with it."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from torch import Tensor
+
+from despur.backbone.clip import Backbone, load_backbone
+from despur.backbone.encoder import CENTRE, Encoder
+from despur.data.dataset import Dataset
+from despur.data.folders import absolute, find_images
+from despur.errors import DespurError
+from despur.files import read_json, write_bytes, write_json
+from despur.limits import MAX_CLASSES, check_count, check_text
+from despur.names import Spellings, name_to_words
+from despur.training.erasure import Erased
+from despur.training.learners.base import Learner
+from despur.training.learners.build import build_learner
+from despur.training.learners.head import AnchoredHead
+from despur.training.learners.settings import LearnerSettings
+
+FORMAT_VERSION = 1
+_BATCH_SIZE = 256
+
+
+class Prediction(NamedTuple):
+    path: str
+    label: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Classifier:
+    encoder: Encoder
+    classes: Dataset  # names, words and template; no images
+    settings: LearnerSettings
+    learner: Erased
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.classes.class_names
+
+    def predict(
+        self, images: str | Path | Iterable[str | Path], top_k: int = 1, classes: Sequence[str] | None = None
+    ) -> list[Prediction]:
+        """The `top_k` likeliest labels of each image, best first. `images` are files or folders.
+
+        `classes` narrows the choice. If one of them is new, all are judged by their names, with what was learned that
+        does not belong to one class: the erasure, the prompts or the image tower's updates.
+        """
+        if top_k < 1:
+            raise DespurError(f"top_k is {top_k}. Use 1 or more.")
+        paths = _image_paths([images] if isinstance(images, str | Path) else images)
+        judge, names = self, self.class_names
+        if classes:
+            known = Spellings(names)
+            names = tuple(dict.fromkeys(known.find(name) or name for name in classes))
+            judge = self if set(names) <= set(self.class_names) else self._for_classes(names)
+        numbers = {name: number for number, name in enumerate(judge.class_names)}
+        best = [
+            logits[:, [numbers[name] for name in names]].softmax(1).topk(min(top_k, len(names)))
+            for logits in judge.logits(paths)
+        ]
+        chances, labels = (torch.cat(parts).tolist() for parts in zip(*best, strict=True))
+        return [
+            Prediction(path, names[label], chance)
+            for path, own_labels, own_chances in zip(paths, labels, chances, strict=True)
+            for label, chance in zip(own_labels, own_chances, strict=True)
+        ]
+
+    @torch.no_grad()
+    def logits(self, paths: Sequence[str]) -> Iterable[Tensor]:
+        items, learner = [(path, CENTRE) for path in paths], self.learner.eval()
+        if len(items) == 1:  # quicker than opening the cache
+            batches: Iterable[Tensor] = self.encoder.encode(items, learner.tuned_blocks)
+        else:
+            rows = self.encoder.rows(items, learner.tuned_blocks)
+            batches = (rows[start : start + _BATCH_SIZE] for start in range(0, len(rows), _BATCH_SIZE))
+        vectors = learner.class_vectors()
+        for inputs in batches:
+            yield learner.logits(learner.image_features(inputs.to(vectors.device)), vectors).cpu()
+
+    def save(self, folder: Path) -> None:
+        backbone = self.encoder.backbone
+        state = {name: tensor.cpu().contiguous() for name, tensor in self.learner.state_dict().items()}
+        write_bytes(folder / "model.safetensors", save(state))
+        description = {
+            "format_version": FORMAT_VERSION,
+            "backbone": backbone.name,
+            "backbone_fingerprint": backbone.fingerprint,
+            "learner": asdict(self.settings),
+            "template": self.classes.template,
+            "classes": dict(zip(self.class_names, self.classes.class_words, strict=True)),
+        }
+        write_json(folder / "model.json", description)
+
+    def _for_classes(self, names: tuple[str, ...]) -> "Classifier":
+        check_count(len(names), MAX_CLASSES, "classes", "--classes")
+        for name in names:
+            check_text(name, "--classes")
+        known = dict(zip(self.class_names, self.classes.class_words, strict=True))
+        words = tuple(known.get(name) or name_to_words(name) for name in names)
+        classes = replace(self.classes, class_names=names, class_words=words)
+        learner = build_learner(self.encoder.backbone, classes, self.settings)
+        if not isinstance(learner, AnchoredHead):
+            learner.load_state_dict(self.learner.learner.state_dict())
+        return replace(self, classes=classes, learner=Erased(learner, self.learner.matrix))
+
+
+def load(
+    folder: str | Path, backbone: str | None = None, device: str | None = None, precision: str = "auto"
+) -> Classifier:
+    """The classifier that a run saved. `backbone` says where its weights are, if they were in a folder that moved."""
+    folder = absolute(folder)
+    folder = folder if (folder / "model.json").exists() else folder / "model"
+    name = backbone or _description(folder)["backbone"]
+    return read_classifier(folder, Encoder(load_backbone(name, device, precision)))
+
+
+def read_classifier(folder: Path, encoder: Encoder) -> Classifier:
+    description, backbone = _description(folder), encoder.backbone
+    if backbone.fingerprint != description["backbone_fingerprint"]:
+        raise DespurError(f"{folder} was trained on other weights than {backbone.name}. Name them with --backbone.")
+    try:
+        words, settings = description["classes"], LearnerSettings(**description["learner"])
+        classes = Dataset(folder, tuple(words), tuple(words.values()), (), template=description["template"])
+        learner = Erased(_empty_learner(backbone, classes, settings), torch.eye(backbone.dim)).to(backbone.device)
+        learner.load_state_dict(load_file(folder / "model.safetensors"))
+    except (SafetensorError, RuntimeError, KeyError, TypeError, AttributeError, FileNotFoundError):
+        raise DespurError(f"{folder} is damaged. Copy it again, or repeat the run.") from None
+    return Classifier(encoder, classes, settings, learner)
+
+
+def _empty_learner(backbone: Backbone, classes: Dataset, settings: LearnerSettings) -> Learner:
+    if settings.learner == "head":  # spares preparing the text tower
+        return AnchoredHead(torch.zeros(len(classes.class_names), backbone.dim), backbone.logit_scale)
+    return build_learner(backbone, classes, settings)
+
+
+def _description(folder: Path) -> dict:
+    if not (folder / "model.json").is_file():
+        raise DespurError(f"{folder.parent} holds no trained model. Give the folder that `despur run` wrote.")
+    description = read_json(folder / "model.json")
+    if not isinstance(description, dict) or description.get("format_version") != FORMAT_VERSION:
+        raise DespurError(f"{folder} is not in a format that this version of despur reads. Upgrade despur.")
+    return description
+
+
+def _image_paths(images: Iterable[str | Path]) -> list[str]:
+    paths = []
+    for given in images:
+        path = absolute(given)
+        if not path.exists():
+            raise DespurError(f"{given} does not exist. Give image files or folders of them.")
+        found = find_images(path) if path.is_dir() else [str(path)]
+        if not found:
+            raise DespurError(f"{given} holds no images. Give image files or folders of them.")
+        paths += found
+    if not paths:
+        raise DespurError("No images were given. Give image files or folders of them.")
+    return paths

@@ -1,0 +1,14 @@
+"""The whole pipeline on drawn images."""
+
+from pathlib import Path
+
+from despur.data.folders import absolute
+from despur.pipeline.demo_data import draw_demo_data
+from despur.pipeline.run import RunResult, run
+from despur.terminal import say
+
+
+def demo(out: str | Path = "despur-demo", backbone: str = "ViT-B/32") -> RunResult:
+    """The images go to `out/data`, and the run to `out/run`."""
+    say("Drawing a synthetic dataset: pentagons mostly on grass, hexagons mostly on water.")
+    return run(draw_demo_data(absolute(out) / "data"), absolute(out) / "run", backbone=backbone)

@@ -1,0 +1,114 @@
+"""Deciding how hard to intervene, and saying why."""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from despur.groups.file import read_groups
+from despur.groups.inferred import within_class_shifts
+from despur.pipeline.material import GROUPS, PSEUDO, Material
+from despur.pseudo.categories import PseudoCategories, find_pseudo_images, pseudo_categories
+from despur.training.erasure import eraser
+from despur.training.head_fit import HeadProblem, Recipe, Rows, Shielding
+from despur.training.selection import Trials
+
+_PARTS = {
+    "swaps": "Context swaps",
+    "balance": "Group balancing",
+    "erase": "Erasure of the context directions",
+    "sas": "Pseudo-category loss (SAS)",
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    problem: HeadProblem
+    rows: Rows  # every trained image, held-out ones too, then the swaps
+    pseudo: PseudoCategories | None
+    plain: Recipe
+    shielded: Recipe
+    choices: list[tuple[str, str]]
+
+
+def make_plan(run: Material) -> Plan:
+    backbone, dataset, settings = run.encoder.backbone, run.dataset, run.settings
+    rows = _rows(run)
+    fitted = rows[rows.sources < len(dataset.train)]
+    shielded = {name: run.findings.spurious[name] for name in run.shielded_classes}
+    pseudo = pseudo_categories(backbone, dataset.class_names, find_pseudo_images(run.out / PSEUDO, shielded))
+    shielding = pseudo and Shielding(
+        pseudo.loss, run.encoder.features(pseudo.paths), pseudo.labels, settings.sas_weight
+    )
+    problem = HeadProblem(
+        backbone.encode_texts(dataset.class_prompts), backbone.logit_scale, _eraser(run, fitted), shielding
+    )
+
+    ordinary = Trials(problem, fitted, False, settings.seed)
+    plain = ordinary.tune(Recipe(anchor=0.0, penalty=1e-4), anchors=(0.0,), errors=0.0)
+    has_groups = len(fitted.groups.unique()) > len(dataset.class_names)
+    full = Recipe(
+        swaps=settings.swaps and bool(rows.swapped.any()),
+        balance=(settings.balance or settings.group_dro) and has_groups,
+        erase=settings.erase and problem.eraser is not None,
+        sas=shielding is not None,
+    )
+    if full == Recipe():
+        recipe = ordinary.tune(full)
+        why = "Every part is switched off." if has_groups else "No context sets some classes apart from others."
+        return Plan(problem, rows, None, plain, recipe, [("No intervention", why), _describe_head(recipe)])
+
+    trials = Trials(problem, fitted, True, settings.seed)
+    recipe, choices = trials.tune(full, errors=1.0), []
+    for part in (part for part in reversed(_PARTS) if getattr(full, part)):
+        without = replace(recipe, **{part: False})
+        figures = f"{trials(recipe).accuracy:.1%} with it and {trials(without).accuracy:.1%} without"
+        asked_for = settings.intervention == "full" or (part == "balance" and settings.group_dro)
+        recipe = recipe if asked_for else trials.prefer(recipe, [without], errors=1.0)
+        verdict = "used" if getattr(recipe, part) else "left out"
+        choices.append((f"{_PARTS[part]}: {verdict}", f"Held-out accuracy, with all groups alike, was {figures}."))
+    return Plan(problem, rows, pseudo, plain, recipe, [*reversed(choices), _describe_head(recipe)])
+
+
+def _rows(run: Material) -> Rows:
+    model, labels = run.context_model, run.trained_labels
+    names = read_groups(run.out / GROUPS, run.dataset, run.split.trained)
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    contexts = torch.tensor([numbers[name] for name in names])
+    rows = Rows(
+        run.trained_features, labels, contexts, torch.arange(len(labels)), torch.zeros(len(labels), dtype=torch.bool)
+    )
+    if model is None or run.settings.groups == "column":
+        return rows
+    swaps = model.swaps
+    swap_contexts = torch.tensor([numbers.setdefault(name, len(numbers)) for name in model.contexts.names])[
+        swaps.contexts
+    ]
+    return Rows(
+        torch.cat([rows.features, swaps.features]),
+        torch.cat([labels, labels[swaps.rows]]),
+        torch.cat([contexts, swap_contexts]),
+        torch.cat([rows.sources, swaps.rows]),
+        torch.cat([rows.swapped, torch.ones(len(swaps.rows), dtype=torch.bool)]),
+    )
+
+
+def _eraser(run: Material, rows: Rows) -> torch.Tensor | None:
+    if run.settings.groups == "column":
+        count = int(rows.contexts.max()) + 1
+        # Many groups would take many directions with them.
+        if 1 < count <= rows.features.shape[1] // 16:
+            shifts, evidence = within_class_shifts(rows.features, rows.labels, rows.contexts, count)
+            return eraser(shifts[evidence > 1]) if (evidence > 1).any() else None
+        return None
+    model = run.context_model
+    return eraser(model.shifts[1:], model.clues, model.scenery) if model else None
+
+
+def _describe_head(recipe: Recipe) -> tuple[str, str]:
+    start = (
+        f"starts from {recipe.anchor:.0%} of the zero-shot classifier" if recipe.anchor else "ignores the class names"
+    )
+    return (
+        f"The head {start}, with an L2 penalty of {recipe.penalty:g}",
+        "Nothing did clearly better in cross-validation.",
+    )

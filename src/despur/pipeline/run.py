@@ -1,0 +1,125 @@
+"""A run: its stages in order, each redone only if what it reads has changed."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from despur.attributes.findings import weights_path
+from despur.data.folders import absolute, find_images
+from despur.data.words import words_notice
+from despur.errors import DespurError
+from despur.files import read_json
+from despur.pipeline import discovery
+from despur.pipeline.content import run_content
+from despur.pipeline.evaluate import make_results
+from despur.pipeline.folder import RunFolder, digest, locked, read_record
+from despur.pipeline.material import (
+    CORE,
+    GROUPS,
+    MODEL,
+    NONCORE,
+    PREDICTIONS,
+    PSEUDO,
+    REPORT,
+    RESULTS,
+    SPURIOUS,
+    TRAINING,
+    Material,
+)
+from despur.pipeline.settings import STAGES, RunSettings
+from despur.pipeline.train import make_models
+from despur.report.content import RunContent
+from despur.report.run import write_report
+from despur.terminal import say
+
+
+@dataclass(frozen=True)
+class RunResult:
+    folder: Path
+    results: dict[str, Any]  # as in results.json
+    content: RunContent  # what the report shows
+    encoded_images: int  # the views that were not in the cache
+
+    @property
+    def spurious(self) -> dict[str, list[str]]:
+        return self.results["spurious"]
+
+
+def run(data: str | Path, out: str | Path, **options: Any) -> RunResult:
+    """Name the shortcuts in `data`, train them out and report. `options` are the fields of `RunSettings`."""
+    material = Material(absolute(data), absolute(out), RunSettings(**options))
+    content = _advance(material, STAGES[-1])
+    assert content is not None
+    return RunResult(material.out, read_json(material.out / RESULTS), content, material.encoder.encoded_count)
+
+
+def run_stage(stage: str, out: str | Path, data: str | Path | None = None, **options: Any) -> RunContent | None:
+    """Bring `out` up to date as far as `stage`. The data and the options that are not given are those it had."""
+    if stage not in STAGES:
+        raise DespurError(f"There is no stage '{stage}'. Use one of {', '.join(STAGES)}.")
+    return _advance(stage_material(out, data, options), stage)
+
+
+def stage_material(out: str | Path, data: str | Path | None, options: dict[str, Any]) -> Material:
+    record = read_record(absolute(out))
+    if not (data := data or record["data"]):
+        raise DespurError(f"{out} holds no run. Start one with the arguments DATA --out DIR.")
+    return Material(absolute(data), absolute(out), RunSettings(**record["settings"] | options))
+
+
+def _advance(run: Material, last: str) -> RunContent | None:
+    if _holds_images_of(run):
+        raise DespurError(f"{run.out} holds the dataset's images. Choose another folder for --out.")
+    if notice := words_notice(run.dataset):
+        say(notice)
+    with locked(run.out):
+        folder = RunFolder(run.out)
+        folder.record.update(data=str(run.data), settings=run.settings.as_json())
+        folder.save()
+        for stage in STAGES[: min(STAGES.index(last) + 1, len(STAGES) - 1)]:
+            _update(run, folder, stage)
+        if last != "report":
+            return None
+        content = run_content(run)
+        inputs = [folder.record["stages"]["evaluate"]["inputs"], content]
+        folder.update("report", inputs, [REPORT], lambda into: write_report(into / REPORT, content), editable=False)
+        return content
+
+
+def _holds_images_of(run: Material) -> bool:
+    inside = str(run.out / "_")[:-1]
+    return any(sample.path.startswith(inside) for sample in run.whole.train)
+
+
+def _update(run: Material, folder: RunFolder, stage: str) -> None:
+    settings, weights = run.settings, weights_path(Path(SPURIOUS)).name
+    make: Callable[[Material, Path], None]
+    other_inputs: object = None
+    match stage:
+        case "attributes":
+            reads, writes, make = [], [CORE, NONCORE], discovery.make_attributes
+            other_inputs = settings.vlm_questions and digest(settings.vlm_questions)
+            if all(folder.is_users(stage, name) for name in writes):
+                return
+        case "probe":
+            reads, writes, make = [CORE, NONCORE], [SPURIOUS, weights], discovery.make_findings
+        case "pseudo":
+            written = folder.record["stages"].get(stage, {}).get("written", {})
+            own = {run.out / name for name in written if not folder.is_users(stage, name)}
+            reads, writes, make = [SPURIOUS], [f"{PSEUDO}/*/*"], partial(discovery.make_pseudo_images, own_folders=own)
+            other_inputs = settings.pool and find_images(settings.pool)
+        case "groups":
+            reads, writes, make = [SPURIOUS], [GROUPS], discovery.make_groups
+            other_inputs = [(each.path, settings.groups == "column" and each.group) for each in run.split.trained]
+        case "train":
+            reads, writes, make = [SPURIOUS, weights, PSEUDO, GROUPS], [MODEL, TRAINING], make_models
+            other_inputs = [settings.groups, settings.backbone]
+        case _:
+            reads, writes, make = [SPURIOUS, TRAINING], [RESULTS, PREDICTIONS], make_results
+            other_inputs = [run.dataset.test, hashlib.sha256(run.scored_features.numpy()).hexdigest()]
+    files = [digest(run.out / name) for name in reads]
+    inputs = [run.training_digest, settings.seed, settings.as_json(stage), files, other_inputs]
+    folder.update(stage, inputs, writes, partial(make, run), editable=STAGES.index(stage) < STAGES.index("train"))
