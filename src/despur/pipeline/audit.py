@@ -56,7 +56,6 @@ def audit(
     groups = [(dataset.class_names[sample.label], sample.group or "") for sample in predicted.samples]
     correct = [answer == name for answer, (name, _) in zip(predicted.answers, groups, strict=True)]
     with locked(folder) if folder else nullcontext():
-        if folder and all(entry.name.startswith(".") for entry in folder.iterdir()):
         result = Audit(
             dataset=absolute(data).name,
             paths=[sample.path for sample in predicted.samples],

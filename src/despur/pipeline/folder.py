@@ -28,7 +28,8 @@ def locked(path: Path) -> Iterator[None]:
     except Timeout:
         raise DespurError(f"Another run is writing to {path}. Wait for it, or choose another folder.") from None
     with lock:
-        (path / OUTPUT_MARKER).touch()  # so that it is not taken for a class, if it lies inside the dataset
+        if not any(path.glob("[!.]*")):
+            (path / OUTPUT_MARKER).touch()  # so that it is not taken for a class, if it lies inside the dataset
         yield
 
 
