@@ -63,8 +63,10 @@ def screen_attributes(encoder: Encoder, dataset: Dataset, features: Tensor, cand
     seen &= (evidence.in_corners >= _LEAST_EXCESS) & (evidence.in_images >= _LEAST_EXCESS)
     unexpected = seen & (evidence.in_images > evidence.in_name)
     foreign = unexpected & (evidence.in_name < _UNRELATED_TO_NAME)
-    is_object = survey.is_object[:, None]
-    telling = _share_in_corners(means, survey)[:, None] >= _DECISIVE_SHARE
+    # Among many classes a few pass any test by chance, so most must be objects, and the typical one told by corners.
+    is_object = survey.is_object[:, None] & (survey.is_object.float().mean() >= 0.5)
+    shares = _share_in_corners(means, survey)[:, None]
+    telling = (shares >= _DECISIVE_SHARE) & (shares.mean() >= _DECISIVE_SHARE)
 
     def together(chosen: Tensor) -> Tensor:
         return (evidence.presence * chosen)[:, : len(vocabulary)].sum(1, keepdim=True)
@@ -72,9 +74,11 @@ def screen_attributes(encoder: Encoder, dataset: Dataset, features: Tensor, cand
     marks = foreign & ~is_surrounding
     # A mark that is plain in one class needs less proof in the others.
     named = marks & (together(marks) >= (_RECURRING if together(marks).max() >= _MARKED else _MARKED))
+    # A mark would itself set the corners apart, so beside one, surroundings need more proof.
+    decisive = _FOREIGN if named.any() else _DECISIVE
     # Every object has its natural surroundings. They count if they are out of place, or do much to tell classes apart.
     named |= foreign & is_surrounding & (together(foreign & is_surrounding) >= _FOREIGN) & is_object
-    named |= seen & is_surrounding & (together(unexpected & is_surrounding) >= _DECISIVE) & is_object & telling
+    named |= seen & is_surrounding & (together(unexpected & is_surrounding) >= decisive) & is_object & telling
 
     strengths = (evidence.presence.sqrt() * (evidence.in_images + evidence.in_corners)).masked_fill(~named, 0)
     columns = {word: column for column, word in enumerate(words)}

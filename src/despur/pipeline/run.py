@@ -84,7 +84,7 @@ def _advance(run: Material, last: str) -> RunContent | None:
         if last != "report":
             return None
         content = run_content(run)
-        inputs = [folder.record["stages"]["evaluate"]["inputs"], content]
+        inputs = [[folder.record["stages"][stage]["inputs"] for stage in ("train", "evaluate")], content.command]
         folder.update("report", inputs, [REPORT], lambda into: write_report(into / REPORT, content), editable=False)
         return content
 

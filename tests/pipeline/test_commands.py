@@ -1,0 +1,81 @@
+import csv
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import despur
+from despur.cli.main import main
+
+
+@pytest.fixture
+def command(monkeypatch):
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["despur", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code
+
+    return call
+
+
+def test_help_does_not_import_torch():
+    script = "import sys, despur.cli.main as m; m.app(['run', '--help'], standalone_mode=False); print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split()[-1] == "False"
+
+
+def test_run_then_predict(command, photos, out, tiny_clip, tmp_path, capsys):
+    assert command("run", photos, "--out", out, "--backbone", tiny_clip, "--no-erase") == 0
+    assert "worst inferred group" in capsys.readouterr().out
+    assert command("report", out) == 0
+    assert "--no-erase" in (out / "report.html").read_text()
+    assert command("predict", out, photos / "NA", "--classes", "NA", "owl", "--out", tmp_path / "p.csv") == 0
+    rows = list(csv.DictReader((tmp_path / "p.csv").open(encoding="utf-8-sig")))
+    assert list(rows[0]) == ["path", "label", "confidence"]
+    assert [row["label"] for row in rows] == ["NA"] * 5
+
+
+@pytest.mark.parametrize(
+    ("spoil", "named"),
+    [
+        (shutil.rmtree, "photos"),
+        (lambda photos: [shutil.rmtree(photos / name) for name in ("owl", "NA")], "photos"),
+        (lambda photos: (photos / "heron").mkdir(), "heron"),
+        (lambda photos: (photos / "owl" / "3.png").write_text("no picture"), "3.png"),
+    ],
+    ids=["missing", "one class", "empty class", "broken image"],
+)
+def test_bad_data_gives_one_line(command, photos, tiny_clip, tmp_path, spoil, named):
+    spoil(photos)
+    message = command("run", photos, "--out", tmp_path / "new", "--backbone", tiny_clip)
+    assert message.startswith("error: ")
+    assert named in message
+    assert "\n" not in message
+
+
+@pytest.mark.parametrize("options", [["--shots", "0"], ["--vlm-url", "openai"], ["--dry-run"], ["--groups", "column"]])
+def test_bad_options_are_named(command, photos, out, tiny_clip, options):
+    assert options[0] in command("run", photos, "--out", out, "--backbone", tiny_clip, *options)
+
+
+def test_the_demo_names_its_shortcut_and_gains(tmp_path):
+    result = despur.demo(tmp_path)
+    assert any(word in result.spurious["pentagon"][0] for word in ("grass", "green", "lawn"))
+    assert any(word in result.spurious["hexagon"][0] for word in ("water", "blue", "waves", "sea", "ocean"))
+    worst = {name: scores["worst_group"]["accuracy"] for name, scores in result.results["models"].items()}
+    assert worst["shielded"] > worst["plain"] + 0.1
+    assert "synthetic" in (result.folder / "report.html").read_text().lower()
+    assert list((result.folder / "pseudo_imgs").glob("*/*/*.jpg"))
+
+
+def test_sixteen_waterbirds_a_class_name_their_backgrounds(real_data, tmp_path):
+    despur.run_stage("probe", tmp_path, real_data / "waterbirds", backbone="ViT-B/32", shots=16)
+    named = (tmp_path / "spurious_attrs.json").read_text()
+    assert "forest" in named
+    assert any(word in named for word in ("sea", "ocean", "lake"))
+
+
+def test_scenery_that_is_the_class_is_no_shortcut(real_data, tmp_path):
+    despur.run_stage("probe", tmp_path, real_data / "coop/eurosat", backbone="ViT-B/32", shots=16)
+    assert (tmp_path / "spurious_attrs.json").read_text().count("[]") == 10

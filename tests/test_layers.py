@@ -1,0 +1,27 @@
+import ast
+from pathlib import Path
+
+import despur
+
+LAYERS = [
+    {"errors", "extras", "files", "limits", "names", "terminal"},
+    {"data"},
+    {"backbone"},
+    {"attributes", "evaluation", "groups", "pseudo", "report", "training"},
+    {"groupdro", "pipeline"},
+    {"coop", "dassl"},
+    {"cli", "__init__", "__main__"},
+]
+
+
+def test_imports_run_one_way():
+    root = Path(despur.__file__).parent
+    height = {name: number for number, names in enumerate(LAYERS) for name in names}
+    upward = [
+        (path.relative_to(root).as_posix(), node.module)
+        for path in root.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("despur.")
+        if height[node.module.split(".")[1]] > height[path.relative_to(root).parts[0].removesuffix(".py")]
+    ]
+    assert upward == []
