@@ -173,12 +173,10 @@ def print_tables(records):
         worst = {
             model: [run["models"][model][0] for run in runs if model in run["models"]] for model in runs[0]["models"]
         }
-        cells = [
-            f"{spread(worst[model]) if model == 'despur' else f'{mean(worst[model]):.1f}'} / {mean(run['models'][model][1] for run in runs):.1f}"
-            if model in worst
-            else ""
-            for model in ("zero-shot", "plain", "despur", "unbiased")
-        ]
+        means = {model: mean(run["models"][model][1] for run in runs if model in run["models"]) for model in worst}
+        shown = {model: spread(values if model == "despur" else [mean(values)]) for model, values in worst.items()}
+        models = "zero-shot", "plain", "despur", "unbiased"
+        cells = [f"{shown[model]} / {means[model]:.1f}" if model in worst else "" for model in models]
         gap = mean(worst.get("unbiased", worst["plain"])) - mean(worst["plain"])
         share = f"{(mean(worst['despur']) - mean(worst['plain'])) / gap:.0%}" if gap > 2 else ""
         named = [each for run in runs for each in run["named"]]

@@ -56,7 +56,7 @@ def test_each_part_repairs_the_worst_group_and_cross_validation_sees_it(part):
     assert (
         worst_group(problem.solve(train, plain), test) < 0.6 < 0.85 < worst_group(problem.solve(train, repaired), test)
     )
-    assert Trials(problem, train, True, 0).prefer(plain, [repaired]) == repaired
+    assert Trials(problem, train, True, 0).prefer(plain, [repaired], 2.0) == repaired
 
 
 def test_cross_validation_rejects_erasing_the_class():

@@ -10,8 +10,9 @@ from despur.pipeline.material import GROUPS, PSEUDO, Material
 from despur.pseudo.categories import PseudoCategories, find_pseudo_images, pseudo_categories
 from despur.training.erasure import eraser
 from despur.training.head_fit import HeadProblem, Recipe, Rows, Shielding
-from despur.training.selection import Trials
+from despur.training.selection import Trials, starting_penalty
 
+_CLEAR_HARM = 0.05
 _PARTS = {
     "swaps": "Context swaps",
     "balance": "Group balancing",
@@ -44,26 +45,28 @@ def make_plan(run: Material) -> Plan:
     )
 
     ordinary = Trials(problem, fitted, False, settings.seed)
-    plain = ordinary.tune(Recipe(anchor=0.0, penalty=1e-4), anchors=(0.0,), errors=0.0)
+    plain = ordinary.tune_penalty(Recipe(anchor=0.0, penalty=1e-4), errors=0.0)
     has_groups = len(fitted.groups.unique()) > len(dataset.class_names)
     full = Recipe(
+        penalty=starting_penalty(len(dataset.train)),
         swaps=settings.swaps and bool(rows.swapped.any()),
         balance=(settings.balance or settings.group_dro) and has_groups,
         erase=settings.erase and problem.eraser is not None,
         sas=shielding is not None,
     )
-    if full == Recipe():
-        recipe = ordinary.tune(full)
+    if not any(getattr(full, part) for part in _PARTS):
+        recipe = ordinary.tune_anchor(ordinary.tune_penalty(full, errors=0.5), errors=0.5)
         why = "Every part is switched off." if has_groups else "No context sets some classes apart from others."
         return Plan(problem, rows, None, plain, recipe, [("No intervention", why), _describe_head(recipe)])
 
     trials = Trials(problem, fitted, True, settings.seed)
-    recipe, choices = trials.tune(full, errors=1.0), []
+    # Held-out images share the bias, so they flatter a weak penalty and a weak intervention: those need clear proof.
+    recipe, choices = trials.tune_penalty(trials.tune_anchor(full, errors=0.5), errors=2.0), []
     for part in (part for part in reversed(_PARTS) if getattr(full, part)):
         without = replace(recipe, **{part: False})
         figures = f"{trials(recipe).accuracy:.1%} with it and {trials(without).accuracy:.1%} without"
         asked_for = settings.intervention == "full" or (part == "balance" and settings.group_dro)
-        recipe = recipe if asked_for else trials.prefer(recipe, [without], errors=1.0)
+        recipe = recipe if asked_for else trials.prefer(recipe, [without], errors=2.0, margin=_CLEAR_HARM)
         verdict = "used" if getattr(recipe, part) else "left out"
         choices.append((f"{_PARTS[part]}: {verdict}", f"Held-out accuracy, with all groups alike, was {figures}."))
     return Plan(problem, rows, pseudo, plain, recipe, [*reversed(choices), _describe_head(recipe)])

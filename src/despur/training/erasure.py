@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from despur.training.learners.base import Learner
 
-_ERASED, _CLUE, _SCENERY = 1e4, 30.0, 300.0
+_ERASED, _CLUE, _SCENERY = 1e4, 30.0, 100.0
 
 
 def eraser(directions: Tensor, clues: Tensor | None = None, scenery: Tensor | None = None) -> Tensor:

@@ -52,7 +52,7 @@ class Shielding:
 
 @dataclass(frozen=True)
 class Recipe:
-    anchor: float = 1.0  # the share of the zero-shot classifier that the head starts from
+    anchor: float = 0.3  # the share of the zero-shot classifier that the head starts from
     penalty: float = 1e-3  # on moving away from there, summed over classes
     swaps: bool = False
     balance: bool = False

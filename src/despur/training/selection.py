@@ -11,6 +11,7 @@ from despur.training.head_fit import HeadProblem, Recipe, Rows
 _PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5)
 _ANCHORS = (1.0, 0.3, 0.0)
 _FOLDS = 4
+_FEW_IMAGES = 100
 _ENOUGH_SCORED = 2_000
 _MOST_IMAGES, _IMAGES_PER_CLASS = 8_000, 20
 
@@ -61,15 +62,20 @@ class Trials:
             self._trials[recipe] = Trial(recipe, torch.cat([torch.empty(0), *correct]), self._weights)
         return self._trials[recipe]
 
-    def prefer(self, default: Recipe, others: list[Recipe], errors: float = 0.5) -> Recipe:
-        """The default, unless another is better by more than noise."""
-        best = max(map(self, others), key=lambda trial: trial.accuracy)
-        return best.recipe if best.beats(self(default), errors) else default
+    def prefer(self, default: Recipe, others: list[Recipe], errors: float, margin: float = 0.0) -> Recipe:
+        """The default, unless another is better by `errors` standard errors and by `margin`."""
+        best, usual = max(map(self, others), key=lambda trial: trial.accuracy), self(default)
+        return best.recipe if best.beats(usual, errors) and best.accuracy - usual.accuracy > margin else default
 
-    def tune(self, recipe: Recipe, anchors: tuple[float, ...] = _ANCHORS, errors: float = 0.5) -> Recipe:
-        recipe = self.prefer(recipe, [replace(recipe, penalty=penalty) for penalty in _PENALTIES], errors)
-        nearby = [penalty for penalty in _PENALTIES if recipe.penalty / 11 < penalty <= recipe.penalty]
-        return self.prefer(recipe, [replace(recipe, anchor=a, penalty=p) for a in anchors for p in nearby], errors)
+    def tune_penalty(self, recipe: Recipe, errors: float) -> Recipe:
+        return self.prefer(recipe, [replace(recipe, penalty=penalty) for penalty in _PENALTIES], errors)
+
+    def tune_anchor(self, recipe: Recipe, errors: float) -> Recipe:
+        return self.prefer(recipe, [replace(recipe, anchor=anchor) for anchor in _ANCHORS], errors)
+
+
+def starting_penalty(images: int) -> float:
+    return 1e-2 if images < _FEW_IMAGES else 1e-3
 
 
 def _places_in_class(labels: Tensor, seed: int) -> Tensor:
