@@ -45,6 +45,7 @@ def test_every_way_of_writing_a_list_gives_the_same_phrases(text):
         (Reply('{"items": ["lake", "pine tr', cut_off=True), ["lake"]),
         (Reply('{"items": []}'), []),
         (Reply("Nothing."), []),
+        (Reply("N/A"), []),
         (Reply("<think>lake, trees", cut_off=True), None),
         (Reply("I\u2019m sorry, people, faces."), None),
         (Reply("Against policy", refused=True), None),

@@ -113,6 +113,7 @@ class _Painter:
     @cached_property
     def _pipeline(self) -> Any:
         diffusers = import_extra("diffusers")
+        import_extra("transformers")  # for the text encoder; diffusers does not require it
         try:
             pipeline = diffusers.AutoPipelineForText2Image.from_pretrained(
                 self._model, dtype=choose_dtype(self._device), use_safetensors=True

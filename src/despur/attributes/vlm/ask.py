@@ -55,7 +55,8 @@ def ask_attributes(
         subjects.append(Subject(words, [dataset.train[members[index]].path for index in chosen]))
     interview = Interview(settings, str(encoder.backbone.device))
     style = "structured" if interview.structured else "short"
-    say(f"Asking {settings.model} {style} questions about {sum(len(each.images) for each in subjects):,} images.")
+    where, shown = f" at {settings.url}" if settings.url else "", sum(len(each.images) for each in subjects)
+    say(f"Asking {settings.model}{where} {style} questions about {shown:,} images.")
     budgets = [most_questions(wording, interview.structured, len(each.images)) for each in subjects]
     # A few classes at a time, so that an image's questions follow each other and the model can reuse its encoding.
     step = settings.concurrency if settings.url else 1

@@ -23,15 +23,12 @@ _OPENING = re.compile(r"^(?:(?:a|an|the|some|and|also|its|in|on|at|of|near) )+")
 _WHEREABOUTS = re.compile(r"(?: is| are)?(?: visible)? in the (?:background|foreground|distance|photo|picture|image)$")
 _CLAUSE = re.compile(r"\b(?:i|it|you|we|they|this|that|there|which|is|are|appears?|seems?|sure|not|no)\b")
 _WORD = re.compile(r"[a-z]{3}|[^\W\x00-\x7f]")
-_NOTHING = {"none", "nothing", "n/a", "no", "unknown"}
-_FILLER = _NOTHING | {"yes", "background", "foreground", "photo", "picture", "image", "etc"}
+_FILLER = {"none", "nothing", "unknown", "yes", "background", "foreground", "photo", "picture", "image", "etc"}
 
 
 def parse_list(reply: Reply) -> list[str] | None:
     """Phrases from JSON, whole, fenced or cut off; from a plain list; or from simple prose."""
     text = _answer(reply)
-    if _trim(text) in _NOTHING:
-        return []
     if start := _JSON_START.search(text):
         try:
             pieces = _strings(json.JSONDecoder().raw_decode(text, start.start())[0])
@@ -44,7 +41,9 @@ def parse_list(reply: Reply) -> list[str] | None:
         pieces = [piece for line in text.splitlines() for piece in _split_line(line)]
         if reply.cut_off:
             pieces = pieces[:-1]
-    return list(dict.fromkeys(filter(None, map(_phrase, pieces)))) or None
+    phrases = list(dict.fromkeys(filter(None, map(_phrase, pieces))))
+    # "Nothing." is an answer, and is not worth paying for again.
+    return phrases if phrases or (re.fullmatch(r"[\w/]+\.?", text) and not reply.cut_off) else None
 
 
 def parse_yes_no(reply: Reply) -> bool | None:

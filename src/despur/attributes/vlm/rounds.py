@@ -81,7 +81,9 @@ class Round:
         ]
         answers = self._answers(questions, parse_list)
         # Only a cue that was seen counts, whatever else the reply lists.
-        return [_without(seen, _without(seen, next(answers) or [])) if seen else [] for seen in cues]
+        listed = [next(answers) if seen else None for seen in cues]
+        named = [{phrase_key(phrase) for phrase in phrases or []} for phrases in listed]
+        return [[cue for cue in seen if phrase_key(cue) in keys] for seen, keys in zip(cues, named, strict=True)]
 
     def _sort_one_by_one(self, text: str, cues: list[Sightings]) -> list[list[str]]:
         questions = [
