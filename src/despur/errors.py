@@ -1,5 +1,6 @@
 """The error that users can put right, and how entry points show it."""
 
+import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,9 @@ class DespurError(ValueError):
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """End a command with one line instead of a traceback."""
+    """Run a command, and end it with one line instead of a traceback."""
+    # Importing torch makes millions of lasting objects, and collecting among them takes a quarter of start-up.
+    gc.set_threshold(200_000)
     try:
         yield
     except DespurError as error:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from despur.files import write_bytes
@@ -38,7 +38,7 @@ class RowCache:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._opened: set[Path] = set()
-        self._shards: list[Tensor] = []
+        self._shards: list[Path] = []
         self._places: dict[bytes, int] = {}  # shard << 32 | row
 
     def __contains__(self, key: bytes) -> bool:
@@ -46,16 +46,19 @@ class RowCache:
 
     def refresh(self) -> None:
         """Take in the shards written since the last call, by this run or another."""
-        for path in sorted(set(self._folder.glob("*.safetensors")) - self._opened):
+        present = set(self._folder.glob("*.safetensors"))
+        if not self._opened <= present:  # someone cleared the cache
+            self._opened, self._shards, self._places = set(), [], {}
+        for path in sorted(present - self._opened):
             self._opened.add(path)
             try:
                 with safe_open(path, "pt") as shard:
-                    keys, rows = shard.get_tensor("keys").numpy().tobytes(), shard.get_tensor("rows")
+                    keys = shard.get_tensor("keys").numpy().tobytes()
             except SafetensorError:
                 continue  # cut off: its rows count as missing, and are encoded again
             first = len(self._shards) << 32
-            self._shards.append(rows)
-            for row in range(len(rows)):
+            self._shards.append(path)
+            for row in range(len(keys) // KEY_BYTES):
                 self._places.setdefault(keys[row * KEY_BYTES : (row + 1) * KEY_BYTES], first + row)
 
     def add(self, keys: Sequence[bytes], rows: Tensor) -> None:
@@ -64,4 +67,7 @@ class RowCache:
 
     def rows(self, keys: Sequence[bytes]) -> CachedRows:
         places = torch.tensor([self._places[key] for key in keys], dtype=torch.long)
-        return CachedRows(self._shards, torch.stack([places >> 32, places & 0xFFFFFFFF], 1))
+        # Mapped anew for each request, so that pages count as memory only while their rows are in use.
+        needed, shards = (places >> 32).unique(return_inverse=True)
+        mapped = [load_file(self._shards[number])["rows"] for number in needed.tolist()]
+        return CachedRows(mapped, torch.stack([shards, places & 0xFFFFFFFF], 1))

@@ -14,7 +14,7 @@ from despur.data.dataset import Dataset
 from despur.data.images import content_digest, open_image
 from despur.groups.contexts import Contexts
 
-_SWAPS_IN_ALL, _LEAST_PER_CLASS, _MOST_PER_IMAGE = 384, 4, 4
+_SWAPS_IN_ALL, _LEAST_PER_CLASS, _MOST_PER_IMAGE = 192, 4, 4
 _KEPT_CENTRE = (0.2, 0.18, 0.8, 0.75)  # objects sit a little above the middle, and captions below it
 _BANDS, _MOST_GAIN = 10, 6.0
 

@@ -24,7 +24,7 @@ _PARTS = {
 @dataclass(frozen=True)
 class Plan:
     problem: HeadProblem
-    rows: Rows  # every trained image, held-out ones too, then the swaps
+    rows: Rows  # held-out images too
     pseudo: PseudoCategories | None
     plain: Recipe
     shielded: Recipe
@@ -87,11 +87,11 @@ def _rows(run: Material) -> Rows:
         swaps.contexts
     ]
     return Rows(
-        torch.cat([rows.features, swaps.features]),
-        torch.cat([labels, labels[swaps.rows]]),
-        torch.cat([contexts, swap_contexts]),
-        torch.cat([rows.sources, swaps.rows]),
-        torch.cat([rows.swapped, torch.ones(len(swaps.rows), dtype=torch.bool)]),
+        torch.cat([swaps.features, rows.features]),
+        torch.cat([labels[swaps.rows], labels]),
+        torch.cat([swap_contexts, contexts]),
+        torch.cat([swaps.rows, rows.sources]),
+        torch.cat([torch.ones(len(swaps.rows), dtype=torch.bool), rows.swapped]),
     )
 
 

@@ -62,8 +62,8 @@ def _solved(run: Material, plan: Plan, rows: Rows, recipe: Recipe, losses: list[
 def _stepped(run: Material, plan: Plan, rows: Rows, recipe: Recipe, losses: list[float]) -> Classifier:
     backbone, (settings, optim) = run.encoder.backbone, _LEARNERS[run.settings.learner]
     rows = rows if recipe.swaps else rows[~rows.swapped]
-    items = [(run.split.trained[source].path, CENTRE) for source in rows.sources[~rows.swapped].tolist()]
-    items += run.context_model.swaps.items if run.context_model and recipe.swaps else []
+    swapped = run.context_model.swaps.items if run.context_model and recipe.swaps else []
+    items = [*swapped, *((run.split.trained[source].path, CENTRE) for source in rows.sources[~rows.swapped].tolist())]
     with torch.random.fork_rng([]):
         torch.manual_seed(run.settings.seed)
         learner = Erased(build_learner(backbone, run.dataset, settings), _erasure(plan, recipe))

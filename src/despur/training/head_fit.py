@@ -18,7 +18,7 @@ _REAL_ROWS_IN_L_PSE = 1024
 
 @dataclass(frozen=True)
 class Rows:
-    """Training images, and after them their swapped versions."""
+    """Swapped images, then the training images, then any held-out ones."""
 
     features: Tensor  # [rows, dim]
     labels: Tensor
@@ -27,9 +27,11 @@ class Rows:
     swapped: Tensor  # bool
 
     def __getitem__(self, chosen: Tensor) -> "Rows":
-        if chosen.dtype == torch.bool and chosen.all():
-            return self
-        return Rows(*(getattr(self, each.name)[chosen] for each in fields(self)))
+        """An unbroken run of rows shares their memory."""
+        rows = torch.arange(len(self.labels))[chosen]
+        unbroken = len(rows) and rows[-1] - rows[0] + 1 == len(rows)
+        index = slice(int(rows[0]), int(rows[-1]) + 1) if unbroken else rows
+        return Rows(*(getattr(self, each.name)[index] for each in fields(self)))
 
     @property
     def groups(self) -> Tensor:

@@ -1,0 +1,87 @@
+"""From JPEG files to features, against the machine's matrix-product limit.
+
+python benchmarks/encoding.py FOLDER_OF_JPEGS [BACKBONE] [--compile]
+"""
+
+import argparse
+import tempfile
+import time
+
+import torch
+from PIL import Image
+
+from despur.backbone.clip import load_backbone
+from despur.backbone.encoder import CENTRE, Encoder
+from despur.backbone.linear import FrozenLinear
+from despur.data.folders import find_images
+
+
+def seconds(work, repeats=2):
+    """The best of some repeats, so that the first may warm up."""
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def flops_per_image(visual):
+    """Of the whole tower, as open_clip computes it."""
+    tokens, width = visual.positional_embedding.shape
+    block = 24 * tokens * width**2 + 4 * tokens**2 * width
+    return len(visual.transformer.resblocks) * block + 2 * (tokens - 1) * visual.conv1.weight.numel()
+
+
+def product_rate(backbone, size=3072):
+    """The best of torch's own product and a pre-packed one."""
+    matrix = torch.randn(size, size).to(backbone.device, backbone.dtype)
+    packed = FrozenLinear(matrix, matrix[0], backbone.device, backbone.dtype)
+    return 2 * size**3 / min(seconds(lambda p=p: p(matrix)[0, 0].item(), 10) for p in (packed, matrix.matmul))
+
+
+@torch.no_grad()
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder")
+    parser.add_argument("backbone", nargs="?", default="ViT-B/16")
+    parser.add_argument("--compile", action="store_true", help="also time open_clip under torch.compile")
+    args = parser.parse_args()
+    backbone, paths = load_backbone(args.backbone), find_images(args.folder)[:192]
+    encoder, rate = Encoder(backbone), product_rate(backbone)
+    limit = rate / flops_per_image(backbone.model.visual)
+    print(f"Matrix product in {backbone.dtype}: {rate / 1e9:.0f} GFLOP/s, a limit of {limit:.1f} images/s")
+
+    def show(name, encode, files):
+        speed = len(files) / seconds(lambda: encode(files))
+        print(f"| {name} | {speed:.1f} | {speed / limit:.0%} |", flush=True)
+
+    def ours(files):
+        return list(encoder.encode([(path, CENTRE) for path in files]))
+
+    def plain(tower):
+        def encode(files):
+            for start in range(0, len(files), 4):
+                pixels = torch.stack([backbone.pixels(Image.open(path)) for path in files[start : start + 4]])
+                tower(pixels.to(backbone.device, backbone.dtype)).cpu()
+
+        return encode
+
+    stock = load_backbone(args.backbone).model.visual.to(backbone.device, backbone.dtype)
+    show("despur", ours, paths)
+    show("open_clip, same precision", plain(stock), paths[:64])
+    if args.compile:
+        with torch._inductor.config.patch(freezing=True):
+            show("open_clip under torch.compile", plain(torch.compile(stock)), paths[:64])
+    with tempfile.TemporaryDirectory() as folder:
+        for number, path in enumerate(paths[:24]):
+            large = Image.open(path).convert("RGB").resize((4000, 3000))
+            Image.blend(large, Image.effect_noise(large.size, 60).convert("RGB"), 0.06).save(
+                f"{folder}/{number}.jpg", quality=92
+            )
+        show("despur, 12-megapixel photos", ours, find_images(folder))
+        show("open_clip, 12-megapixel photos", plain(stock), find_images(folder)[:8])
+
+
+if __name__ == "__main__":
+    main()
