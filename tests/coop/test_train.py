@@ -58,13 +58,19 @@ def test_a_cache_past_the_limit_gives_way_to_fresh_views(run):
     assert "INPUT.CACHE_LIMIT_GB" in log_of(limited)
 
 
-def test_sas_probes_the_base_shots_as_sap_does_and_keeps_an_edit(run):
-    folder = run("sas", "SAS", BASE)
+def test_sas_probes_the_base_shots_as_sap_does_and_neither_replaces_an_edit(run):
+    pairs = f"{BASE} TRAINER.COOP.PREC auto"
+    folder = run("sas", "SAS", pairs)
     output = run.folder / "sap.json"
     words = f"--dataset eurosat --data-root {run.root}/eurosat --clip-backbone {run.backbone} --output {output}"
     sap(f"{words} --shots 4 --seed 1 --subsample base".split())
     assert list(json.loads(output.read_text())) == CLASSES[:3]
-    assert (folder / "spurious_attrs.json").exists()
+    assert (folder / "spurious_attrs.json").read_text() == output.read_text()
+    shutil.rmtree(folder / "prompt_learner")
+    (folder / "spurious_attrs.json").write_text(edit := json.dumps({name: [] for name in CLASSES}))
+    assert "training goes on without L_pse" in log_of(run("sas", "SAS", pairs))
+    assert (folder / "spurious_attrs.json").read_text() == edit
+
     sap(words.split())
     assert list(json.loads(output.read_text())) == CLASSES
     output.write_text("{}")
@@ -140,10 +146,11 @@ def test_a_model_is_tested_on_new_classes_only_as_it_was_trained(run):
         run("none", flags="--eval-only")
 
 
-def test_class_specific_contexts_do_not_load_onto_other_classes(run):
-    trained = run("base", pairs=f"{BASE} TRAINER.COOP.CSC True")
+@pytest.mark.parametrize("pairs", ["TRAINER.COOP.CSC True", "TRAINER.SAS.LEARNER head"])
+def test_class_specific_weights_do_not_load_onto_other_classes(run, pairs):
+    trained = run("base", "SAS", f"{BASE} {run.given} {pairs}")
     with pytest.raises(DespurError, match="trained on other classes"):
-        run("new", pairs=f"{NEW} TRAINER.COOP.CSC True", flags=f"--eval-only --model-dir {trained}")
+        run("new", "SAS", f"{NEW} {pairs}", flags=f"--eval-only --model-dir {trained}")
 
 
 def test_reading_a_checkpoint_runs_none_of_its_code(tmp_path):
@@ -162,6 +169,13 @@ def test_reading_a_checkpoint_runs_none_of_its_code(tmp_path):
         with pytest.raises(DespurError, match="damaged, or not a checkpoint"):
             read_checkpoint(tmp_path / name)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_copy_of_a_training_image_is_not_scored_in_data_of_ones_own(run):
+    root = shutil.copytree(run.root, run.folder / "data")
+    shutil.copy(root / "eurosat/2750/0/0.jpg", root / "eurosat/2750/0/11.jpg")
+    for name, total in (("grouped.csv", 23), ("eurosat", 24)):
+        assert results(run(name, "ZeroshotCLIP", f"DATASET.ROOT {root} DATASET.NAME {name}"))["total"] == total
 
 
 def test_a_diverging_run_stops_with_one_line(run):

@@ -6,7 +6,9 @@ from despur.attributes.files import read_attributes
 from despur.attributes.findings import Attributes
 from despur.data.benchmarks import Benchmark, benchmark_in, benchmarks, find_benchmark, load_benchmark
 from despur.data.dataset import Dataset
+from despur.data.folders import absolute
 from despur.data.load import load_dataset
+from despur.data.overlap import drop_overlap
 from despur.data.sampling import draw_shots, subsample_classes
 from despur.errors import DespurError
 from despur.files import shipped
@@ -22,13 +24,19 @@ def _load(name: str, root: str) -> Dataset:
     if not root:
         raise DespurError("No data folder was given. Name it with --root.")
     if not name:
-        return load_dataset(root, for_training=False)
+        return _load_own(Path(root))
     if benchmark_named(name):
         return load_benchmark(name, root)
     if not (own := Path(root, name).expanduser()).exists():
         known = ", ".join(benchmark.stem for benchmark in benchmarks())
         raise DespurError(f"{name!r} is not a known dataset, and {own} does not exist. Use one of: {known}.")
-    return load_dataset(own, for_training=False)
+    return _load_own(own)
+
+
+def _load_own(path: Path) -> Dataset:
+    """Copies of training images are not scored. A benchmark's official splits stay as they are."""
+    dataset = load_dataset(path, for_training=False)
+    return dataset if benchmark_in(absolute(path)) else drop_overlap(dataset)[0]
 
 
 def benchmark_named(name: str) -> Benchmark | None:

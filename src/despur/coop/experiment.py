@@ -16,7 +16,7 @@ from despur.coop.record import claim_folder, run_record
 from despur.coop.restore import restore
 from despur.coop.results import Results
 from despur.coop.settings import Settings
-from despur.coop.shield import Shield, build_shield, spurious_attributes
+from despur.coop.shield import build_shield, shield_digest, spurious_attributes
 from despur.coop.stage import Stage
 from despur.data.dataset import Dataset, Sample
 from despur.errors import DespurError
@@ -24,6 +24,7 @@ from despur.files import write_json
 from despur.groups.file import read_groups, write_groups
 from despur.groups.inferred import infer_contexts
 from despur.pipeline.folder import digest, digest_of
+from despur.pseudo.categories import PseudoCategories
 from despur.training.batches import Batches, PseudoImages
 from despur.training.group_dro import GroupDROLoss
 from despur.training.method import Method
@@ -84,7 +85,9 @@ class Experiment:
             if missing:
                 yield from self._infer_groups(groups_file)
             groups = Groups.of(self.dataset.train, read_groups(groups_file, self.dataset, self.dataset.train))
-            self.log(f"{len(groups.names):,} inferred groups, from {groups_file}")
+            self.log(f"The groups are inferred, and stand in {groups_file}")
+        if groups:
+            self.log(groups.describe(self.dataset.class_names))
         stage = self._stage(self.settings, "", shield, groups)
         stage.validate = lambda: self._validate(stage, groups)
         yield stage
@@ -123,7 +126,7 @@ class Experiment:
             encoder = self.model.encoder
             spurious = spurious_attributes(settings, encoder, dataset, self.folder, self.log).spurious
             features = encoder.features([sample.path for sample in dataset.train])
-            contexts = infer_contexts(encoder.backbone, dataset, features, spurious)
+            contexts = infer_contexts(encoder, dataset, features, spurious)
         else:
             initial = deepcopy(self.model.learner.state_dict())
             epochs, lr = settings.erm_epochs or settings.optim.max_epoch, settings.erm_lr or settings.optim.lr
@@ -137,7 +140,7 @@ class Experiment:
         wait_for_all()
 
     def _stage(
-        self, settings: Settings, subfolder: str, shield: Shield | None = None, groups: Groups | None = None
+        self, settings: Settings, subfolder: str, shield: PseudoCategories | None = None, groups: Groups | None = None
     ) -> Stage:
         model, train = self.model, self.dataset.train
         group_loss = pseudo = None
@@ -158,7 +161,7 @@ class Experiment:
             workers=settings.workers,
         )
         contents = {
-            "attributes and pseudo images": shield and shield.digest,
+            "attributes and pseudo images": shield and shield_digest(shield),
             "groups": groups and digest_of(groups.ids.tolist()),
         }
         return Stage(

@@ -12,6 +12,8 @@ from despur.data.dataset import Dataset, Sample
 from despur.errors import DespurError
 from despur.groups.blur_flip import BlurFlips, Blurred
 
+_DESCRIBED = 20
+
 
 @dataclass(frozen=True)
 class Groups:
@@ -23,6 +25,12 @@ class Groups:
         cells = [(sample.label, context) for sample, context in zip(samples, contexts, strict=True)]
         numbers = {name: number for number, name in enumerate(sorted(set(cells)))}
         return cls(list(numbers), torch.tensor([numbers[cell] for cell in cells]))
+
+    def describe(self, class_names: Sequence[str]) -> str:
+        """In the order that a setting with one value a group follows."""
+        sizes = zip(self.names[:_DESCRIBED], self.ids.bincount().tolist(), strict=False)
+        listed = ", ".join(f"{class_names[label]} / {context} ({size:,})" for (label, context), size in sizes)
+        return f"{len(self.names):,} groups: {listed}" + (", ..." if len(self.names) > _DESCRIBED else "")
 
     def mean_losses(self, model: Model, samples: Sequence[Sample]) -> Tensor:
         """Over labelled validation images; NaN for a group that has none."""

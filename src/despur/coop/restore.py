@@ -11,6 +11,7 @@ from despur.coop.model import Model
 from despur.coop.record import Record, model_differences
 from despur.data.dataset import Dataset
 from despur.errors import DespurError
+from despur.training.learners.head import AnchoredHead
 from despur.training.learners.prompts import PromptLearner
 from despur.training.network import Network
 
@@ -29,7 +30,7 @@ def restore(model: Model, dataset: Dataset, record: Record, path: Path) -> dict[
     if _is_class_specific(model, saved) and not _same_classes(model, dataset, checkpoint):
         raise DespurError(
             f"{path} has weights of its own for each class, and was trained on other classes than these. "
-            "Test it on its own classes, or train a model that shares its weights (TRAINER.COOP.CSC False)."
+            "Test it on its own classes, or train shared prompts or the image tower."
         )
     try:
         model.learner.load_state_dict({name: saved[name] for name in saved if name not in _AROUND_CONTEXT})
@@ -45,7 +46,7 @@ def restore(model: Model, dataset: Dataset, record: Record, path: Path) -> dict[
 
 
 def _is_class_specific(model: Model, saved: dict[str, Tensor]) -> bool:
-    return isinstance(model.learner, Network) or ("ctx" in saved and saved["ctx"].dim() == 3)
+    return isinstance(model.learner, Network | AnchoredHead) or ("ctx" in saved and saved["ctx"].dim() == 3)
 
 
 def _same_classes(model: Model, dataset: Dataset, checkpoint: dict[str, Any]) -> bool:

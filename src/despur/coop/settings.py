@@ -1,6 +1,6 @@
 """Typed, frozen settings of one run. Each field names its yacs key; a section's fields are keys under its prefix."""
 
-# ruff: noqa: RUF009 - _key and _section are dataclasses.field
+
 
 import math
 from dataclasses import dataclass, field

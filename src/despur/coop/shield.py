@@ -1,12 +1,8 @@
 """What SAS trains on: spurious attributes and their pseudo images, given by the user or else made here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-
-import torch
-from torch import Tensor
 
 from despur.attributes.findings import Attributes, Findings, read_findings
 from despur.backbone.encoder import Encoder
@@ -18,21 +14,12 @@ from despur.data.dataset import Dataset
 from despur.data.images import content_digest
 from despur.errors import DespurError
 from despur.pipeline.folder import RunFolder, digest_of
+from despur.pseudo.categories import PseudoCategories, find_pseudo_images, pseudo_categories
 from despur.pseudo.crops import mine_crops
-from despur.pseudo.folder import attribute_folder, pseudo_images
+from despur.pseudo.folder import attribute_folder
 from despur.training.parallel import from_main, is_main
-from despur.training.sas import SASLoss
 
-_CATEGORY_TEMPLATE = "a photo of {}."
 _NAMED_CLASSES = 10
-
-
-@dataclass(frozen=True)
-class Shield:
-    loss: SASLoss
-    paths: list[str]  # the pseudo images
-    labels: Tensor  # their categories
-    digest: str
 
 
 def spurious_attributes(
@@ -42,10 +29,12 @@ def spurious_attributes(
         return read_findings(settings.shield.spurious_attr_path, dataset.class_names)
     core = class_attributes(dataset, settings.dataset, "core", settings.shield.core_attr_path)
     noncore = class_attributes(dataset, settings.dataset, "noncore", settings.shield.noncore_attr_path)
+    # Groups need the few attributes that matter, which the γ rule alone does not give.
+    screen = settings.shield.screen or settings.group_source == "attributes"
 
     def probe(out: Path) -> None:
         log(f"Probing {len(dataset.train):,} training images" + ("" if noncore else " with the built-in vocabulary"))
-        probe_shots(encoder, dataset, core, noncore, settings.shield.screen).save(out / "spurious_attrs.json")
+        probe_shots(encoder, dataset, core, noncore, screen).save(out / "spurious_attrs.json")
 
     _update(folder, "probe", (run_record(settings, dataset), core, noncore), ["spurious_attrs*.json"], probe)
     return read_findings(folder / "spurious_attrs.json", dataset.class_names)
@@ -53,7 +42,7 @@ def spurious_attributes(
 
 def build_shield(
     settings: Settings, encoder: Encoder, dataset: Dataset, folder: Path, log: Callable[[str], None]
-) -> Shield | None:
+) -> PseudoCategories | None:
     """None if there is nothing to shield."""
     if not settings.shield.weight:
         return None
@@ -71,19 +60,16 @@ def build_shield(
         log("No class has a spurious attribute with pseudo images, so training goes on without L_pse.")
         return None
 
-    paths = [path for listed in images.values() for path in listed]
-    names = list(dict.fromkeys(name for name, _ in images))
+    names, count = list(dict.fromkeys(name for name, _ in images)), sum(map(len, images.values()))
     listed = ", ".join(names[:_NAMED_CLASSES]) + (", ..." if len(names) > _NAMED_CLASSES else "")
-    log(f"Shielding {len(names):,} classes from {len(images):,} attributes, with {len(paths):,} images: {listed}")
-    backbone, numbers = encoder.backbone, {name: label for label, name in enumerate(dataset.class_names)}
-    vectors = backbone.encode_texts([_CATEGORY_TEMPLATE.replace("{}", attribute) for _, attribute in images])
-    loss = SASLoss(vectors, torch.tensor([numbers[name] for name, _ in images]), backbone.logit_scale)
-    labels = torch.tensor([category for category, listed in enumerate(images.values()) for _ in listed])
-    return Shield(loss, paths, labels, digest_of([*images, labels.tolist(), *map(content_digest, paths)]))
+    log(f"Shielding {len(names):,} classes from {len(images):,} attributes, with {count:,} images: {listed}")
+    return pseudo_categories(encoder.backbone, dataset.class_names, images)
 
 
-def _find(root: Path, attributes: Attributes) -> dict[tuple[str, str], list[str]]:
-    return {(name, each): pseudo_images(root, name, each) for name, listed in attributes.items() for each in listed}
+def shield_digest(shield: PseudoCategories) -> str:
+    """An attribute is known by its images' folder, wherever that has moved to."""
+    images = [(Path(path).parent.name, content_digest(path)) for path in shield.paths]
+    return digest_of([shield.loss.owners.tolist(), shield.labels.tolist(), images])
 
 
 def _given_images(
@@ -91,7 +77,7 @@ def _given_images(
 ) -> dict[tuple[str, str], list[str]]:
     if not root.expanduser().is_dir():
         raise DespurError(f"{root} is not a folder. Name the one that holds CLASS/ATTRIBUTE/*.jpg.")
-    found = _find(root, spurious)
+    found = find_pseudo_images(root, spurious)
     empty = [pair for pair, paths in found.items() if not paths]
     if needed := [pair for pair in empty if pair[0] in shielded]:
         more = f" (nor for {len(needed) - 1:,} more)" if len(needed) > 1 else ""
@@ -105,7 +91,7 @@ def _given_images(
 
 
 def _mined_images(root: Path, shielded: Attributes, log: Callable[[str], None]) -> dict[tuple[str, str], list[str]]:
-    found = _find(root, shielded)
+    found = find_pseudo_images(root, shielded)
     if empty := [pair for pair, paths in found.items() if not paths]:
         log(f"Left out, because no crop shows them: {_listing(empty)}")
     return {pair: paths for pair, paths in found.items() if paths}
