@@ -13,7 +13,6 @@ from despur.backbone.clip import load_backbone
 from despur.data.dataset import Dataset, Sample
 from despur.training.batches import Batch
 from despur.training.learners.build import build_learner
-from despur.training.learners.head import AnchoredHead
 from despur.training.learners.settings import LearnerSettings
 from despur.training.method import Method
 from despur.training.sas import SASLoss
@@ -33,7 +32,7 @@ BUILDERS = {
     "class-specific prompts": from_settings(ctx_init="a photo of a", csc=True),
     "tower": from_settings(learner="tower"),
     "deeper tower": from_settings(learner="tower", tuned_blocks=2, rank=2),
-    "head": lambda backbone, dataset: AnchoredHead(backbone.encode_texts(dataset.class_prompts), backbone.logit_scale),
+    "head": from_settings(learner="head"),
 }
 CLASS_SPECIFIC = {"class-specific prompts", "head"}
 

@@ -11,8 +11,6 @@ class Learner(nn.Module, ABC):
     logit_scale: float
     # Its inputs are the image tower's activations before this many last blocks; with 0, finished features.
     tuned_blocks: int = 0
-    # Entries of `state_dict()` with a row for each class, which still load into a learner of other classes.
-    per_class_state: tuple[str, ...] = ()
 
     @abstractmethod
     def class_vectors(self) -> Tensor:

@@ -9,6 +9,7 @@ from torch.nn import functional
 from despur.backbone.clip import Backbone
 from despur.data.dataset import Dataset
 from despur.training.learners.base import Learner
+from despur.training.learners.head import AnchoredHead
 from despur.training.learners.prompts import PromptLearner
 from despur.training.learners.settings import LearnerSettings
 from despur.training.learners.tower import TowerLearner
@@ -23,6 +24,8 @@ def build_learner(
     if settings.learner == "prompts":
         return PromptLearner(backbone, dataset.class_words, settings)
     vectors = described_vectors(backbone, dataset, (settings.describe_classes and descriptions) or {})
+    if settings.learner == "head":
+        return AnchoredHead(vectors, backbone.logit_scale).to(backbone.device)
     return TowerLearner(backbone, dataset, vectors, settings)
 
 

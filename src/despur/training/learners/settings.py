@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from despur.errors import DespurError
 
-LEARNERS = ("prompts", "tower")
+LEARNERS = ("prompts", "tower", "head")
 CLASS_TOKEN_POSITIONS = ("front", "middle", "end")
 
 
@@ -20,8 +20,10 @@ class LearnerSettings:
     csc: bool = False  # a context for each class
     class_token_position: str = "end"
 
-    # tower
+    # tower and head
     describe_classes: bool = True  # with their core attributes, where they have some
+
+    # tower
     tuned_blocks: int = 1
     rank: int = 8
     anchor: float = 0.03  # the weight of the updates' squared size in the loss

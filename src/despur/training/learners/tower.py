@@ -40,8 +40,6 @@ class LowRank(nn.Module):
 class TowerLearner(Learner):
     """The text vectors stay fixed, so that what the tower learns serves the names of other classes as well."""
 
-    per_class_state = ("discriminant.counts", "discriminant.sums")
-
     def __init__(self, backbone: Backbone, dataset: Dataset, text_vectors: Tensor, settings: LearnerSettings) -> None:
         super().__init__()
         self.logit_scale, self.tuned_blocks, self.settings = backbone.logit_scale, settings.tuned_blocks, settings
