@@ -10,6 +10,8 @@ import despur
 from despur.errors import DespurError
 from despur.pipeline import train
 from despur.pipeline.folder import locked
+from despur.pipeline.run import stage_material
+from despur.pipeline.settings import RunSettings
 
 
 def stamps(folder):
@@ -171,3 +173,11 @@ def test_one_image_a_class_trains_and_scores_nothing(photos, tiny_clip, tmp_path
         path.unlink()
     assert despur.run(photos, photos / "run", backbone=str(tiny_clip)).results["scored"] is None
     assert len(despur.run(photos, photos / "run", backbone=str(tiny_clip)).results["classes"]) == 3
+
+
+def test_a_newly_named_source_replaces_the_stored_one(photos, tmp_path):
+    stored = {"vlm": "one", "vlm_url": "openai", "diffusion_model": "some/model", "seed": 3}
+    (tmp_path / "run.json").write_text(json.dumps({"format_version": 1, "data": str(photos), "settings": stored}))
+    assert stage_material(tmp_path, None, {"vlm": "two", "pool": photos}).settings == RunSettings(
+        vlm="two", pool=photos, seed=3
+    )

@@ -112,3 +112,5 @@ class RunFolder:
         if new.exists():
             target.parent.mkdir(parents=True, exist_ok=True)
             new.rename(target)
+        elif target.parent.is_dir() and not any(target.parent.iterdir()):
+            target.parent.rmdir()

@@ -1,6 +1,6 @@
 """Deciding how hard to intervene, and saying why."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import torch
 
@@ -13,11 +13,11 @@ from despur.training.head_fit import HeadProblem, Recipe, Rows, Shielding
 from despur.training.selection import Trials, starting_penalty
 
 _CLEAR_HARM = 0.05
-_PARTS = {
-    "swaps": "Context swaps",
-    "balance": "Group balancing",
-    "erase": "Erasure of the context directions",
+_PARTS = {  # in the order that they are judged, swaps last
     "sas": "Pseudo-category loss (SAS)",
+    "erase": "Erasure of the context directions",
+    "balance": "Group balancing",
+    "swaps": "Context swaps",
 }
 
 
@@ -48,7 +48,6 @@ def make_plan(run: Material) -> Plan:
     plain = ordinary.tune_penalty(Recipe(anchor=0.0, penalty=1e-4), errors=0.0)
     has_groups = len(fitted.groups.unique()) > len(dataset.class_names)
     full = Recipe(
-        penalty=starting_penalty(len(dataset.train)),
         swaps=settings.swaps and bool(rows.swapped.any()),
         balance=(settings.balance or settings.group_dro) and has_groups,
         erase=settings.erase and problem.eraser is not None,
@@ -59,17 +58,24 @@ def make_plan(run: Material) -> Plan:
         why = "Every part is switched off." if has_groups else "No context sets some classes apart from others."
         return Plan(problem, rows, None, plain, recipe, [("No intervention", why), _describe_head(recipe)])
 
-    trials = Trials(problem, fitted, True, settings.seed)
-    # Held-out images share the bias, so they flatter a weak penalty and a weak intervention: those need clear proof.
-    recipe, choices = trials.tune_penalty(trials.tune_anchor(full, errors=0.5), errors=2.0), []
-    for part in (part for part in reversed(_PARTS) if getattr(full, part)):
-        without = replace(recipe, **{part: False})
-        figures = f"{trials(recipe).accuracy:.1%} with it and {trials(without).accuracy:.1%} without"
-        asked_for = settings.intervention == "full" or (part == "balance" and settings.group_dro)
-        recipe = recipe if asked_for else trials.prefer(recipe, [without], errors=2.0, margin=_CLEAR_HARM)
-        verdict = "used" if getattr(recipe, part) else "left out"
+    full = replace(full, penalty=starting_penalty(len(dataset.train) / len(dataset.class_names)))
+    asked_for = set(_PARTS) if settings.intervention == "full" else {"balance"} if settings.group_dro else set()
+    recipe, choices = _choose_parts(Trials(problem, fitted, True, settings.seed), full, asked_for)
+    return Plan(problem, rows, pseudo, plain, recipe, [*choices, _describe_head(recipe)])
+
+
+def _choose_parts(trials: Trials, full: Recipe, asked_for: set[str]) -> tuple[Recipe, list[tuple[str, str]]]:
+    """Held-out images share the bias and flatter a head that uses it, so doing less needs clear proof."""
+    # A head that is trained on swaps passes a test on swaps, whatever it does with real counter-examples.
+    tested = trials.tune_penalty(trials.tune_anchor(replace(full, swaps=False), errors=0.5), errors=2.0)
+    choices = []
+    for part in (part for part in _PARTS if getattr(full, part)):
+        used, without = (Recipe(**asdict(tested) | {part: is_on}) for is_on in (True, False))
+        tested = used if part in asked_for else trials.prefer(used, [without], errors=2.0, margin=_CLEAR_HARM)
+        figures = f"{trials(used).accuracy:.1%} with it and {trials(without).accuracy:.1%} without"
+        verdict = "used" if tested == used else "left out"
         choices.append((f"{_PARTS[part]}: {verdict}", f"Held-out accuracy, with all groups alike, was {figures}."))
-    return Plan(problem, rows, pseudo, plain, recipe, [*reversed(choices), _describe_head(recipe)])
+    return tested, choices
 
 
 def _rows(run: Material) -> Rows:

@@ -35,6 +35,8 @@ from despur.report.content import RunContent
 from despur.report.run import write_report
 from despur.terminal import say
 
+_SOURCES = {("vlm",): ("vlm",), ("pool", "diffusion", "diffusion_model"): ("pool", "diffusion")}
+
 
 @dataclass(frozen=True)
 class RunResult:
@@ -67,7 +69,10 @@ def stage_material(out: str | Path, data: str | Path | None, options: dict[str, 
     record = read_record(absolute(out))
     if not (data := data or record["data"]):
         raise DespurError(f"{out} holds no run. Start one with the arguments DATA --out DIR.")
-    return Material(absolute(data), absolute(out), RunSettings(**record["settings"] | options))
+    # A newly named source replaces the old one whole: images must not go to a server that was named for another model.
+    replaced = [prefixes for naming, prefixes in _SOURCES.items() if any(name in options for name in naming)]
+    kept = {name: value for name, value in record["settings"].items() if not any(map(name.startswith, replaced))}
+    return Material(absolute(data), absolute(out), RunSettings(**kept | options))
 
 
 def _advance(run: Material, last: str) -> RunContent | None:

@@ -11,7 +11,6 @@ from despur.training.head_fit import HeadProblem, Recipe, Rows
 _PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5)
 _ANCHORS = (1.0, 0.3, 0.0)
 _FOLDS = 4
-_FEW_IMAGES = 100
 _ENOUGH_SCORED = 2_000
 _MOST_IMAGES, _IMAGES_PER_CLASS = 8_000, 20
 
@@ -74,8 +73,9 @@ class Trials:
         return self.prefer(recipe, [replace(recipe, anchor=anchor) for anchor in _ANCHORS], errors)
 
 
-def starting_penalty(images: int) -> float:
-    return 1e-2 if images < _FEW_IMAGES else 1e-3
+def starting_penalty(images_per_class: float) -> float:
+    """For biased data: the fewer the images, the nearer the head stays to the zero-shot classifier."""
+    return float(f"{min(max(0.3 / images_per_class, 1e-3), 1e-2):.1g}")
 
 
 def _places_in_class(labels: Tensor, seed: int) -> Tensor:
