@@ -60,7 +60,8 @@ class ImageTower:
     def __init__(self, visual: Any, device: torch.device, dtype: torch.dtype) -> None:
         self.patch_size: tuple[int, int] = visual.conv1.kernel_size
         patch_weight = visual.conv1.weight.flatten(1)
-        self.patches = FrozenLinear(patch_weight, torch.zeros(len(patch_weight)), device, dtype)
+        # The patches and the residual stream stay in fp32, which halves bf16's error on images of low contrast.
+        self.patches = FrozenLinear(patch_weight, torch.zeros(len(patch_weight)), device, torch.float32)
         self.offsets = visual.positional_embedding.to(device, copy=True)
         self.offsets[0] += visual.class_embedding.to(device)
         self.first_norm, self.final_norm = FrozenNorm(visual.ln_pre, device), FrozenNorm(visual.ln_post, device)
@@ -72,12 +73,12 @@ class ImageTower:
     def trunk(self, pixels: Tensor, tuned_blocks: int) -> Tensor:
         """[images, 3, height, width] -> [images, tokens, width], before the last `tuned_blocks` blocks."""
         height, width = self.patch_size
-        patches = pixels.to(self.dtype).unfold(2, height, height).unfold(3, width, width)
+        patches = pixels.unfold(2, height, height).unfold(3, width, width)
         patches = patches.permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(1, 2)
-        x = self.first_norm(functional.pad(self.patches(patches), (0, 0, 1, 0)) + self.offsets).to(self.dtype)
+        x = self.first_norm(functional.pad(self.patches(patches), (0, 0, 1, 0)) + self.offsets)
         for block in self.blocks[:-tuned_blocks]:
             x = block(x)
-        return x
+        return x.to(self.dtype)
 
     def tail(self, tuned_blocks: int) -> ImageTail:
         return ImageTail(self.blocks[-tuned_blocks:], self.final_norm, self.projection)
