@@ -104,9 +104,9 @@ def main(
     network: str = "resnet50.a1_in1k",
     size: int = 128,
     erm_epochs: int = 3,
-    erm_lr: float = 3e-4,
+    erm_lr: float = 1e-4,
     epochs: int = 1,
-    lr: float = 1e-4,
+    lr: float = 3e-5,
     split: str = "test",
     seed: int = 0,
 ) -> None:

@@ -34,6 +34,7 @@ def test_the_whole_network_learns_and_a_new_one_starts_the_same(tmp_path):
 
     assert torch.equal(network(network.pixels([(path, Centre()) for path in paths])).argmax(1), labels)
     assert not any(torch.equal(value, initial[key]) for key, value in network.named_parameters())
+    assert all(torch.equal(value, initial[key]) for key, value in network.named_buffers())
     torch.testing.assert_close(load_network(name, 2, 32, "cpu", "fp32").state_dict(), initial)
 
 

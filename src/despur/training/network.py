@@ -1,7 +1,7 @@
 """A whole timm network behind the learners' interface. Its inputs are pixels."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import timm
 import torch
@@ -16,7 +16,7 @@ from despur.errors import DespurError
 from despur.training.learners.base import Learner
 
 # The head starts from nothing, and should settle before the body has moved far.
-_HEAD_LR_SCALE = 10.0
+_HEAD_LR_SCALE = 30.0
 
 
 class Network(Learner):
@@ -37,6 +37,14 @@ class Network(Learner):
         """[images, 3, size, size], from paths and views."""
         size = self.image_size
         return torch.stack([self.transform(view.render(open_image(path, 2 * size), size)) for path, view in items])
+
+    def train(self, mode: bool = True) -> Self:
+        """Batch norms keep their pretrained statistics: those of small batches from one domain spoil the features."""
+        super().train(mode)
+        for module in self.body.modules():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
+        return self
 
     def class_vectors(self) -> Tensor:
         return self.weight
