@@ -7,11 +7,10 @@ import typer
 from safetensors.torch import load_file
 from typer.testing import CliRunner
 
+from despur import ShortcutDetector, generate_linear_shortcut
 from despur.cli.embeddings import embeddings
 from despur.errors import DespurError
 from despur.groupdro.groupdro import GroupDROConfig, GroupDRODetector
-from despur.groupdro.shortcut_detector import ShortcutDetector
-from despur.groupdro.synthetic import generate_linear_shortcut
 
 X, Y, G = generate_linear_shortcut(n_samples=800, embedding_dim=20, shortcut_dims=1)
 
