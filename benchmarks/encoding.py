@@ -5,25 +5,15 @@ python benchmarks/encoding.py FOLDER_OF_JPEGS [BACKBONE] [--compile]
 
 import argparse
 import tempfile
-import time
 
 import torch
 from PIL import Image
+from plain_coop import seconds
 
 from despur.backbone.clip import load_backbone
 from despur.backbone.encoder import CENTRE, Encoder
 from despur.backbone.linear import FrozenLinear
 from despur.data.folders import find_images
-
-
-def seconds(work, repeats=2):
-    """The best of some repeats, so that the first may warm up."""
-    times = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return min(times)
 
 
 def flops_per_image(visual):
@@ -53,7 +43,7 @@ def main():
     print(f"Matrix product in {backbone.dtype}: {rate / 1e9:.0f} GFLOP/s, a limit of {limit:.1f} images/s")
 
     def show(name, encode, files):
-        speed = len(files) / seconds(lambda: encode(files))
+        speed = len(files) / seconds(lambda: encode(files), 2)
         print(f"| {name} | {speed:.1f} | {speed / limit:.0%} |", flush=True)
 
     def ours(files):

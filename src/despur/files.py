@@ -1,7 +1,6 @@
 """Reading users' text files, and writing ours atomically."""
 
 import json
-import math
 import os
 import re
 import uuid
@@ -17,7 +16,7 @@ from platformdirs import user_cache_path
 from despur.errors import DespurError
 from despur.limits import MAX_TEXT_FILE_BYTES, check_count
 
-_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]  # in order of preference
+_ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 _JSON_STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
 _JSON_COMMENT = re.compile(_JSON_STRING + r"|(?://|#|```)[^\r\n]*")
 _JSON_LAST_COMMA = re.compile(_JSON_STRING + r"|,(?=\s*+[\]}])")
@@ -37,9 +36,8 @@ def read_text(path: Path) -> str:
     if not path.is_file():
         raise DespurError(f"{path} is not a file. Check the path.")
     check_count(path.stat().st_size, MAX_TEXT_FILE_BYTES, "bytes", path)
-    # Lists of paths and labels hold too little language for the library's own ranking, which garbles even UTF-8.
-    readings = from_bytes(path.read_bytes(), threshold=math.inf, cp_isolation=_ENCODINGS)
-    text = min(readings, key=lambda reading: min(map(_ENCODINGS.index, reading.could_be_from_charset)), default=None)
+    # The first encoding that fits wins: paths and labels hold too little language to rank them by.
+    text = from_bytes(path.read_bytes(), steps=1, chunk_size=1, cp_isolation=_ENCODINGS).best()
     # Western words do not have three accented letters in a row: that is another script in an unknown code page.
     if text is None or (text.encoding == "cp1252" and re.search(r"[^\x00-\x7f\xa0]{3}", str(text))):
         raise DespurError(f"{path} is not text in a known encoding. Save it as UTF-8 (in Excel, as CSV UTF-8).")

@@ -52,7 +52,12 @@ def test_the_highest_ratios_are_shielded(classes, fraction, count):
 
 
 def test_findings_read_back_with_or_without_their_weights(tmp_path):
-    findings = Findings({"duck": ["water"], "owl": []}, {"duck": 0.4, "owl": 0.0}, {"duck": WEIGHTS, "owl": {}})
+    findings = Findings(
+        {"duck": ["water"], "owl": []},
+        {"duck": 0.4, "owl": 0.0},
+        {"duck": WEIGHTS, "owl": {}},
+        {"duck": {"water": 1.5}, "owl": {}},
+    )
     findings.save(path := tmp_path / "spurious_attrs.json")
     assert read_findings(path, ["duck", "owl"]) == findings
     weights_path(path).write_text('{"duck": 3}')

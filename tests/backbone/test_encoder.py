@@ -5,9 +5,9 @@ import numpy as np
 import open_clip
 import pytest
 import torch
+from conftest import save_random_clip
 from PIL import Image
 
-from conftest import save_random_clip
 from despur.backbone.clip import load_backbone
 from despur.backbone.encoder import Encoder
 from despur.backbone.views import Augmented, Centre, Crop

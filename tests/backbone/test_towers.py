@@ -1,11 +1,11 @@
 import open_clip
 import pytest
 import torch
+from conftest import TINY_CLIP, save_random_clip
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from conftest import TINY_CLIP, save_random_clip
 from despur.backbone.clip import load_backbone
 from despur.backbone.weights import resolve_name
 from despur.errors import DespurError

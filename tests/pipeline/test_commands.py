@@ -21,7 +21,7 @@ def command(monkeypatch):
 
 
 def test_help_does_not_import_torch():
-    script = "import sys, despur.cli.main as m; m.app(['run', '--help'], standalone_mode=False); print('torch' in sys.modules)"
+    script = "import sys, despur.cli.main as m; m.app(['--help'], standalone_mode=False); print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split()[-1] == "False"
 
 

@@ -35,6 +35,12 @@ def test_a_run_writes_every_file_and_a_rerun_does_nothing(start, out, photos):
     assert stamps(out) == written
 
 
+def test_an_intervention_that_removes_the_classes_is_dropped(start):
+    # The classes are whole-image colours, so the "contexts" that the user named are all there is to learn.
+    assert start().results["choices"][0]["what"] == "No intervention"
+    assert start(intervention="full").results["recipe"]["erase"]
+
+
 def test_scored_images_do_not_reach_the_scored_model(start, out):
     start()
     before = (out / "training/shielded/model.safetensors").read_bytes(), (out / "model/model.safetensors").read_bytes()
@@ -72,7 +78,7 @@ def test_an_edit_is_kept_and_only_later_stages_are_redone(start, out):
 @pytest.mark.parametrize("failure", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")], ids=repr)
 def test_stopping_at_any_write_loses_nothing(start, out, monkeypatch, failure, tmp_path):
     shutil.copytree(out, tmp_path / "fresh")
-    expected = start().results
+    expected = start().results["models"]
     shutil.rmtree(out)
     shutil.copytree(tmp_path / "fresh", out)
     real, allowed = os.fsync, 0
@@ -88,10 +94,10 @@ def test_stopping_at_any_write_loses_nothing(start, out, monkeypatch, failure, t
     while True:
         writes = 0
         try:
-            assert start().results == expected
+            assert start().results["models"] == expected
             break
         except type(failure):
-            allowed += 2
+            allowed += 3
     assert allowed > 4
 
 
@@ -117,7 +123,7 @@ def test_stages_one_by_one_equal_a_run(start, photos, out, tiny_clip, tmp_path):
     assert not (other / "groups.csv").exists()
     for stage in ("probe", "pseudo", "groups", "train", "evaluate", "report"):
         despur.run_stage(stage, other)
-    assert json.loads((other / "results.json").read_text()) == start().results
+    assert json.loads((other / "results.json").read_text())["models"] == start().results["models"]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from despur.groups.contexts import find_contexts
-from despur.groups.inferred import within_class_shifts
+from despur.groups.shifts import within_class_shifts
 from despur.training.erasure import eraser
 from despur.training.head_fit import HeadProblem, Recipe, Rows
 from despur.training.logistic import Linear, fit_logistic

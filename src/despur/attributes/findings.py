@@ -17,6 +17,7 @@ class Findings:
     spurious: Attributes  # strongest first, every class present
     scr: dict[str, float] = field(default_factory=dict)
     weights: dict[str, dict[str, float]] = field(default_factory=dict)  # the probe's, by class and attribute
+    strengths: dict[str, dict[str, float]] = field(default_factory=dict)  # what the spurious ones are ranked by
 
     def shielded_classes(self, fraction: float) -> list[str]:
         """The `fraction` of all classes, rounded up and never none, with the highest SCR and a spurious attribute.
@@ -32,7 +33,14 @@ class Findings:
         ]
 
     def save(self, path: Path) -> None:
-        details = {name: {"scr": self.scr[name], "weights": self.weights.get(name, {})} for name in self.scr}
+        details = {
+            name: {
+                "scr": self.scr[name],
+                "weights": self.weights.get(name, {}),
+                "strengths": self.strengths.get(name, {}),
+            }
+            for name in self.scr
+        }
         write_json(weights_path(path), details)
         write_json(path, self.spurious)
 
@@ -49,7 +57,10 @@ def read_findings(path: str | Path, class_names: Sequence[str]) -> Findings:
     try:
         known = {name: details[name] for name in class_names if name in details}
         scr = {name: float(entry["scr"]) for name, entry in known.items()}
-        weights = {name: {k: float(v) for k, v in entry["weights"].items()} for name, entry in known.items()}
+        weights, strengths = (
+            {name: {word: float(value) for word, value in entry.get(part, {}).items()} for name, entry in known.items()}
+            for part in ("weights", "strengths")
+        )
     except (KeyError, TypeError, ValueError, AttributeError):
         raise DespurError(f"{beside} is not as probing wrote it. Delete it, or probe again.") from None
-    return Findings(spurious, scr, weights)
+    return Findings(spurious, scr, weights, strengths)

@@ -32,12 +32,13 @@ def probe_attributes(
     }
     if screen:
         favoured = {name: [w for w in noncore[name] if weights[name][w] > 0 and w not in core[name]] for name in own}
-        spurious = screen_attributes(encoder, dataset, features, favoured)
+        strengths = screen_attributes(encoder, dataset, features, favoured)
     else:
-        spurious = {name: gamma_rule(weights[name], core[name], noncore[name]) for name in own}
-    return Findings(
-        spurious, {name: spurious_correlation_ratio(weights[name], spurious[name]) for name in own}, weights
-    )
+        picks = {name: gamma_rule(weights[name], core[name], noncore[name]) for name in own}
+        strengths = {name: {word: weights[name][word] for word in picks[name]} for name in own}
+    spurious = {name: list(strengths[name]) for name in own}
+    scr = {name: spurious_correlation_ratio(weights[name], spurious[name]) for name in own}
+    return Findings(spurious, scr, weights, strengths)
 
 
 def concept_probe(features: Tensor, labels: Tensor, vectors: Tensor, classes: int) -> Tensor:

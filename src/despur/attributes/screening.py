@@ -47,8 +47,10 @@ class _Evidence:
     stable: Tensor
 
 
-def screen_attributes(encoder: Encoder, dataset: Dataset, features: Tensor, candidates: Attributes) -> Attributes:
-    """For each class, strongest first."""
+def screen_attributes(
+    encoder: Encoder, dataset: Dataset, features: Tensor, candidates: Attributes
+) -> dict[str, dict[str, float]]:
+    """Each class's shortcuts with their strengths, strongest first."""
     backbone, classes = encoder.backbone, len(dataset.class_names)
     # Near-synonyms share the evidence, so the whole vocabulary votes on whether there is something to name.
     vocabulary = load_vocabulary()
@@ -88,9 +90,9 @@ def screen_attributes(encoder: Encoder, dataset: Dataset, features: Tensor, cand
     }
 
 
-def _strongest(words: list[str], strengths: list[float]) -> list[str]:
+def _strongest(words: list[str], strengths: list[float]) -> dict[str, float]:
     ranked = sorted(zip(strengths, words, strict=True), reverse=True)[:_MOST_PER_CLASS]
-    return [word for strength, word in ranked if strength > 0.25 * ranked[0][0]]
+    return {word: strength for strength, word in ranked if strength > 0.25 * ranked[0][0]}
 
 
 def _gather_evidence(
@@ -111,7 +113,7 @@ def _gather_evidence(
         rivals = [
             (logits @ torch.cat([reference[kind], blank]).T).logsumexp(2, True) for kind in (surrounding, ~surrounding)
         ]
-        chances = (logits @ vectors.T - torch.where(is_surrounding, *rivals)).exp().clamp(max=1)
+        chances = (logits @ vectors.T - torch.where(is_surrounding, rivals[0], rivals[1])).exp().clamp(max=1)
         presence[label] = chances.amax(1).mean(0)
     corner_means = class_means(survey.corners.mean(1), survey.labels, len(means))
     return _Evidence(

@@ -72,7 +72,8 @@ def propose_attributes(backbone: Backbone, dataset: Dataset, features: Tensor) -
     # Images score high on words that go with their class's name, shown or not. So does a real context: discount half.
     prominence = excess(by_images) - excess(by_name) / 2
 
-    core, noncore = {}, {}
+    core: Attributes = {}
+    noncore: Attributes = {}
     terms = [_terms(word) for word in words]
     for label, (name, class_words) in enumerate(zip(dataset.class_names, dataset.class_words, strict=True)):
         named, nearness = _terms(class_words), by_name[label].tolist()

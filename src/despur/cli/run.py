@@ -122,6 +122,7 @@ def _summarise(content: "RunContent", out: Path) -> None:
 
     verdict = run_verdict(content)
     lines = ["", verdict.headline, *verdict.sentences]
+    lines += content.notices
     if evaluation := content.evaluation:
         lines += ["", f"{'':10}{'mean':>7}  worst {'inferred ' * evaluation.groups_inferred}group"]
         lines += [

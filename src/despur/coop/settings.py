@@ -1,7 +1,5 @@
 """Typed, frozen settings of one run. Each field names its yacs key; a section's fields are keys under its prefix."""
 
-
-
 import math
 from dataclasses import dataclass, field
 from typing import Any, Literal

@@ -1,11 +1,6 @@
-"""How each context moves an image's features, and from that, which context an image is in.
+"""Which context each image is in, without any group label."""
 
-A context's shift is measured three ways. Between classes it is precise, but mixed up with what the classes are.
-Within classes it is clean, but needs images that go against the shortcut. Swaps, corners and the attributes' texts
-say roughly where it points. A Gaussian model weighs the three.
-"""
-
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -17,13 +12,11 @@ from despur.attributes.vocabulary import attribute_vectors, class_means, load_vo
 from despur.backbone.encoder import Encoder
 from despur.data.dataset import Dataset
 from despur.groups.contexts import Contexts, find_contexts
+from despur.groups.shifts import ShiftEstimator, swap_directions, unit_covariance
 from despur.groups.swaps import Swaps, swap_contexts
-from despur.training.logistic import covariance
 
 _ROUNDS = 3
-# The prior's variance along each clue, and spread over all directions, as shares of a typical shift's squared length.
-_SWAP_CLUE, _CORNER_CLUE, _TEXT_CLUE, _ANY_DIRECTION = 1.0, 0.3, 0.1, 0.8
-_TYPICAL_SHIFT = 0.06
+_SWAP_CLUE, _CORNER_CLUE, _TEXT_CLUE = 1.0, 0.3, 0.1
 _LOG_ODDS_OF_USUAL = 2.0
 
 
@@ -64,88 +57,30 @@ def fit_context_model(
 ) -> ContextModel | None:
     """None where all classes share one context: that is no shortcut."""
     contexts = find_contexts(spurious)
-    count, (_, dim) = len(contexts.names), features.shape
+    count, usual, backbone = len(contexts.names), contexts.usual, encoder.backbone
     if count < 2:
         return None
-    labels = torch.tensor([sample.label for sample in dataset.train])
-    backbone, classes, usual = encoder.backbone, len(contexts.usual), contexts.usual
+    labels, classes = torch.tensor([sample.label for sample in dataset.train]), len(usual)
     survey, swaps = survey_corners(encoder, dataset), swap_contexts(encoder, dataset, contexts, seed)
     vocabulary = attribute_vectors(backbone, list(load_vocabulary()))
-    texts = torch.stack(
-        [(attribute_vectors(backbone, own) if own else vocabulary).mean(0) for own in contexts.attributes]
-    )
+    scenery = unit_covariance(survey.corners.flatten(0, 1)) + unit_covariance(vocabulary)
+    words = [attribute_vectors(backbone, own) if own else vocabulary for own in contexts.attributes]
+    texts = torch.stack([vectors.mean(0) for vectors in words])
     corners = class_means(survey.corners.mean(1), usual[survey.labels], count)
     texts, corners = (functional.normalize(part - part[0], dim=1) for part in (texts, corners))
-    by_swaps = functional.normalize(
-        _swap_shifts(swaps, features, usual[labels], count), dim=2
-    )  # [kinds, contexts, dim]
+    clues = [(_SWAP_CLUE, directions) for directions in swap_directions(swaps, features, usual[labels], count)]
+    clues += [(_CORNER_CLUE, corners), (_TEXT_CLUE, texts)]
+    estimator = ShiftEstimator(features, labels, usual, backbone.encode_texts(dataset.class_prompts), clues)
 
-    means = class_means(features, labels, classes)
-    shares = labels.bincount(minlength=classes) / len(labels)
-    between = (means - shares @ means) * shares[:, None].sqrt()
-    measured = covariance(features) - between.T @ between
-    # With few images most directions have not been seen to vary.
-    within = measured + (measured.trace() * (1 / dim + 2 / len(labels)) / 4 + 1e-9) * torch.eye(dim)
-    # Classes differ along the directions in which their own images, and their names, differ.
-    class_spread = (
-        measured
-        + 1e-6 * torch.eye(dim)
-        + measured.trace() / 2 * _unit_trace(covariance(backbone.encode_texts(dataset.class_prompts)))
-    )
-    class_counts = usual.bincount(minlength=count)
-    precisions = []
-    for context in range(1, count):
-        clues = [(_CORNER_CLUE, corners), (_TEXT_CLUE, texts), *((_SWAP_CLUE, kind) for kind in by_swaps)]
-        prior = sum(weight * clue[context].outer(clue[context]) for weight, clue in clues)
-        prior = _TYPICAL_SHIFT * (prior + _ANY_DIRECTION * torch.eye(dim) / dim)
-        noise = KNOB * class_spread * (1 / class_counts[context] + 1 / class_counts[0])
-        precisions.append((prior.double().inverse(), noise.double().inverse()))
-    within_precision = within.double().inverse()
-
-    scenery = _unit_trace(covariance(survey.corners.flatten(0, 1))) + _unit_trace(covariance(vocabulary))
-    model = ContextModel(
-        contexts, swaps, means, torch.empty(0), torch.empty(0), torch.cat([corners[1:], texts[1:]]), scenery
-    )
     assigned = usual[labels]
     for _ in range(_ROUNDS):
-        contrasts, evidence = within_class_shifts(features, labels, assigned, count)
-        cells = torch.where(assigned == usual[labels], labels, classes)
-        usual_means = class_means(features, cells, classes + 1)[:classes]
-        apart = class_means(usual_means, usual, count)
-        shifts = torch.zeros(count, dim)
-        for context, (prior_precision, noise_precision) in enumerate(precisions, 1):
-            seen = evidence[context] * within_precision
-            pull = noise_precision @ (apart[context] - apart[0]).double() + seen @ contrasts[context].double()
-            shifts[context] = torch.linalg.solve(prior_precision + noise_precision + seen, pull)
-        gauges = shifts @ within_precision.float()
-        # Scaled by the spread about the groups' own centres: `within` also holds the shifts themselves.
-        residuals = features @ gauges.T - (usual_means @ gauges.T)[labels]
-        spread = residuals[assigned == usual[labels]].square().mean(0).sum().clamp(min=1e-9)
-        gauges *= (gauges * shifts).sum() / spread
-        model = replace(model, class_means=usual_means, shifts=shifts, gauges=gauges)
+        is_usual = assigned == usual[labels]
+        means = class_means(features, torch.where(is_usual, labels, classes), classes + 1)[:classes]
+        shifts = estimator.estimate(assigned, means)
+        gauges = shifts @ estimator.within_precision.float()
+        # Scaled by the spread about the groups' own centres, since that within a class holds the shifts too.
+        residuals = features @ gauges.T - (means @ gauges.T)[labels]
+        gauges *= (gauges * shifts).sum() / residuals[is_usual].square().mean(0).sum().clamp(min=1e-9)
+        model = ContextModel(contexts, swaps, means, shifts, gauges, torch.cat([corners[1:], texts[1:]]), scenery)
         assigned = model.assign(features, labels)
     return model
-
-
-def within_class_shifts(features: Tensor, labels: Tensor, contexts: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Each context's shift from the first, with class held equal, and about how many images that rests on."""
-    design = functional.one_hot(contexts, count)[:, 1:].float()
-    design -= class_means(design, labels, int(labels.max()) + 1)[labels]
-    inverse = (design.T @ design + 1e-3 * torch.eye(count - 1)).inverse()
-    return functional.pad(inverse @ (design.T @ features), (0, 0, 1, 0)), functional.pad(1 / inverse.diag(), (1, 0))
-
-
-def _swap_shifts(swaps: Swaps, features: Tensor, usual: Tensor, count: int) -> Tensor:
-    """Least squares, with a constant for what pasting or restyling does whatever the donor."""
-    change = functional.one_hot(swaps.contexts, count) - functional.one_hot(usual[swaps.rows], count)
-    change[:, 0] = 1
-    moved = swaps.features - features[swaps.rows]
-    kinds = [swaps.restyled == kind for kind in swaps.restyled.unique()]
-    return torch.stack([change[kind].float().pinverse() @ moved[kind] for kind in kinds])
-
-
-def _unit_trace(matrix: Tensor) -> Tensor:
-    return matrix / matrix.trace().clamp(min=1e-12)
-
-
-KNOB = 0.5

@@ -1,6 +1,7 @@
 """Training images moved into another class's context: the counter-examples that a biased dataset lacks."""
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from despur.attributes.vocabulary import STYLINGS, is_of_kind
 from despur.backbone.encoder import Encoder, Item
+from despur.backbone.views import View
 from despur.data.dataset import Dataset
 from despur.data.images import content_digest, open_image
 from despur.groups.contexts import Contexts
@@ -67,7 +69,9 @@ class Swaps:
 def swap_contexts(encoder: Encoder, dataset: Dataset, contexts: Contexts, seed: int = 0) -> Swaps:
     """Needs two contexts or more. Styles are swapped too, where an attribute is one."""
     words = [word for attributes in contexts.attributes for word in attributes]
-    kinds = [Surrounded, Restyled] if is_of_kind(encoder.backbone, words, STYLINGS).any() else [Surrounded]
+    kinds: list[Callable[[str, bytes], View]] = (
+        [Surrounded, Restyled] if is_of_kind(encoder.backbone, words, STYLINGS).any() else [Surrounded]
+    )
     usual = contexts.usual.tolist()
     members: list[list[int]] = [[] for _ in usual]
     donors: list[list[str]] = [[] for _ in contexts.names]

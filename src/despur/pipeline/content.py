@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from despur.attributes.vocabulary import attribute_vectors, class_means, excess, standard_scores
+from despur.attributes.vocabulary import attribute_vectors
 from despur.data.tables import read_table
 from despur.data.words import words_notice
 from despur.evaluation.accuracy import Accuracy
@@ -26,10 +26,13 @@ def run_content(run: Material) -> RunContent:
         notices.append("There are too few images to hold any out, so nothing was scored.")
     elif run.split.refit_on:
         notices.append("The scores are from before the saved model was refitted on the held-out images too.")
+    if run.context_model and len(results["models"].get("plain", {}).get("groups", ())) == len(dataset.class_names):
+        notices.append("No scored image goes against the shortcut, so these scores cannot show what shielding gains.")
     losses = read_json(run.out / TRAINING / "training.json")["losses"]
+    size = f"{results['training_images']:,} training images, {len(dataset.class_names):,} classes"
     return RunContent(
         dataset=run.data.name,
-        summary=f"{results['training_images']:,} training images, {len(dataset.class_names):,} classes, {run.settings.backbone}",
+        summary=f"{size}, {run.settings.backbone}",
         classes=_classes(run, results["recipe"]["sas"]),
         evaluation=evaluation_of(results),
         choices=[(choice["what"], choice["why"]) for choice in results["choices"]],
@@ -75,7 +78,6 @@ def _changes(run: Material) -> list[Change]:
 def _classes(run: Material, has_sas: bool) -> list[ClassFindings]:
     backbone, spurious, model = run.encoder.backbone, run.findings.spurious, run.context_model
     features, labels, samples = run.trained_features, run.trained_labels, run.split.trained
-    means = class_means(features, labels, len(spurious))
     shielded = set(run.shielded_classes if has_sas else ())
     members = labels.argsort(stable=True).split(labels.bincount().tolist())
 
@@ -87,8 +89,8 @@ def _classes(run: Material, has_sas: bool) -> list[ClassFindings]:
         rows, shortcuts, against = members[label], [], []
         if attributes:
             vectors = attribute_vectors(backbone, attributes)
-            strengths = excess(standard_scores(backbone, means, vectors))[label].clamp(min=0.01).tolist()
-            for word, strength, scores in zip(attributes, strengths, vectors @ features[rows].T, strict=True):
+            for word, scores in zip(attributes, vectors @ features[rows].T, strict=True):
+                strength = max(run.findings.strengths.get(name, {}).get(word, 0.0), 0.0)
                 pseudo = pseudo_images(run.out / PSEUDO, name, word)[:_PICTURES]
                 shortcuts.append(Shortcut(word, strength, first(rows, scores), first(rows, -scores), pseudo))
         if attributes and model:

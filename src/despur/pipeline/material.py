@@ -66,8 +66,8 @@ class Material:
     @cached_property
     def training_digest(self) -> str:
         """Changes with the images, their labels, the split and the backbone, and not with where they lie."""
-        content = hashlib.sha256(self.trained_features.numpy())
-        content.update(self.trained_labels.numpy())
+        content = hashlib.sha256(self.trained_features.numpy().data)
+        content.update(self.trained_labels.numpy().data)
         dataset = self.dataset
         return digest_of([content.hexdigest(), len(dataset.train), dataset.class_names, dataset.class_prompts])
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 import torch
 
 from despur.groups.file import read_groups
-from despur.groups.inferred import within_class_shifts
+from despur.groups.shifts import within_class_shifts
 from despur.pipeline.material import GROUPS, PSEUDO, Material
 from despur.pseudo.categories import PseudoCategories, find_pseudo_images, pseudo_categories
 from despur.training.erasure import eraser
@@ -13,6 +13,8 @@ from despur.training.head_fit import HeadProblem, Recipe, Rows, Shielding
 from despur.training.selection import Trials, starting_penalty
 
 _CLEAR_HARM = 0.05
+# Of a plain probe's accuracy above chance. Losing some is the price of dropping a shortcut.
+_LEAST_SKILL_LEFT = 0.25
 _PARTS = {  # in the order that they are judged, swaps last
     "sas": "Pseudo-category loss (SAS)",
     "erase": "Erasure of the context directions",
@@ -37,8 +39,10 @@ def make_plan(run: Material) -> Plan:
     fitted = rows[rows.sources < len(dataset.train)]
     shielded = {name: run.findings.spurious[name] for name in run.shielded_classes}
     pseudo = pseudo_categories(backbone, dataset.class_names, find_pseudo_images(run.out / PSEUDO, shielded))
-    shielding = pseudo and Shielding(
-        pseudo.loss, run.encoder.features(pseudo.paths), pseudo.labels, settings.sas_weight
+    shielding = (
+        Shielding(pseudo.loss, run.encoder.features(pseudo.paths), pseudo.labels, settings.sas_weight)
+        if pseudo
+        else None
     )
     problem = HeadProblem(
         backbone.encode_texts(dataset.class_prompts), backbone.logit_scale, _eraser(run, fitted), shielding
@@ -53,15 +57,17 @@ def make_plan(run: Material) -> Plan:
         erase=settings.erase and problem.eraser is not None,
         sas=shielding is not None,
     )
-    if not any(getattr(full, part) for part in _PARTS):
-        recipe = ordinary.tune_anchor(ordinary.tune_penalty(full, errors=0.5), errors=0.5)
-        why = "Every part is switched off." if has_groups else "No context sets some classes apart from others."
-        return Plan(problem, rows, None, plain, recipe, [("No intervention", why), _describe_head(recipe)])
-
-    full = replace(full, penalty=starting_penalty(len(dataset.train) / len(dataset.class_names)))
-    asked_for = set(_PARTS) if settings.intervention == "full" else {"balance"} if settings.group_dro else set()
-    recipe, choices = _choose_parts(Trials(problem, fitted, True, settings.seed), full, asked_for)
-    return Plan(problem, rows, pseudo, plain, recipe, [*choices, _describe_head(recipe)])
+    why = "Every part is switched off." if has_groups else "No context sets some classes apart from others."
+    if any(getattr(full, part) for part in _PARTS):
+        full = replace(full, penalty=starting_penalty(len(dataset.train) / len(dataset.class_names)))
+        asked_for = set(_PARTS) if settings.intervention == "full" else {"balance"} if settings.group_dro else set()
+        recipe, choices = _choose_parts(Trials(problem, fitted, True, settings.seed), full, asked_for)
+        chance, before, after = 1 / len(dataset.class_names), ordinary(plain).accuracy, ordinary(recipe).accuracy
+        if asked_for or after - chance >= _LEAST_SKILL_LEFT * (before - chance):
+            return Plan(problem, rows, pseudo, plain, recipe, [*choices, _describe_head(recipe)])
+        why = f"It took held-out accuracy from {before:.1%} to {after:.1%}: what it removes is the classes themselves."
+    recipe = ordinary.tune_anchor(ordinary.tune_penalty(Recipe(), errors=0.5), errors=0.5)
+    return Plan(problem, rows, None, plain, recipe, [("No intervention", why), _describe_head(recipe)])
 
 
 def _choose_parts(trials: Trials, full: Recipe, asked_for: set[str]) -> tuple[Recipe, list[tuple[str, str]]]:

@@ -124,7 +124,7 @@ def _update(run: Material, folder: RunFolder, stage: str) -> None:
             other_inputs = [settings.groups, settings.backbone]
         case _:
             reads, writes, make = [SPURIOUS, TRAINING], [RESULTS, PREDICTIONS], make_results
-            other_inputs = [run.dataset.test, hashlib.sha256(run.scored_features.numpy()).hexdigest()]
+            other_inputs = [run.dataset.test, hashlib.sha256(run.scored_features.numpy().tobytes()).hexdigest()]
     files = [digest(run.out / name) for name in reads]
     inputs = [run.training_digest, settings.seed, settings.as_json(stage), files, other_inputs]
     folder.update(stage, inputs, writes, partial(make, run), editable=STAGES.index(stage) < STAGES.index("train"))

@@ -35,7 +35,7 @@ def split_dataset(dataset: Dataset, shots: int | None, seed: int) -> Split:
         train, scored = _hold_out(train, seed)
         refit_on = scored
     kept, overlaps = drop_overlap(replace(dataset, train=train, val=(), test=scored))
-    notices = ()
+    notices: tuple[str, ...] = ()
     if overlaps:
         example = f"{overlaps[0].path} is the same as {overlaps[0].same_as}"
         notices = (f"{len(overlaps):,} {scored_as} image(s) are also training images, and were not scored: {example}.",)

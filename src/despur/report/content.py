@@ -9,7 +9,7 @@ from despur.evaluation.accuracy import Accuracy
 @dataclass(frozen=True)
 class Shortcut:
     attribute: str
-    strength: float  # positive; drawn against the strongest in the report
+    strength: float  # drawn against the strongest in the report; 0 where none was measured
     most: Sequence[str] = ()  # paths of the class's images with most of the attribute, most first
     least: Sequence[str] = ()  # and with least of it, least first
     pseudo: Sequence[str] = ()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, optim
@@ -89,7 +90,7 @@ class _CrossEntropy(torch.autograd.Function):
     """Loss and gradient in one pass over the rows, holding one chunk's logits at a time."""
 
     @staticmethod
-    def forward(ctx, weight: Tensor, bias: Tensor, features: Tensor, labels: Tensor, weights: Tensor) -> Tensor:  # type: ignore[no-untyped-def]
+    def forward(ctx: Any, weight: Tensor, bias: Tensor, features: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         loss, weight_gradient, bias_gradient = weight.new_zeros(()), torch.zeros_like(weight), torch.zeros_like(bias)
         size = _chunk_rows(len(bias))
         for rows, targets, shares in zip(features.split(size), labels.split(size), weights.split(size), strict=True):
@@ -103,5 +104,5 @@ class _CrossEntropy(torch.autograd.Function):
         return loss
 
     @staticmethod
-    def backward(ctx, *upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[no-untyped-def]
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         return *(upstream[0] * gradient for gradient in ctx.gradients), None, None, None
