@@ -18,6 +18,7 @@ KINDS = {
     "drawing": {"drawing": ("sketch", "drawing", "illustration", "engraving"), "none": ()},
     "object": {"ball": ("ball",), "none": ()},
     "frame": {"frame": ("frame", "border"), "none": ()},
+    "blur": {"blur": ("blur", "low resolution"), "none": ()},
     "none": {"none": ()},
 }
 
@@ -69,6 +70,8 @@ def plant(photo: Path, context: str, caltech: Path) -> Image.Image:
     elif context == "frame":
         width, colour = draw.randint(12, 20), draw.choice(["#3b2412", "#5a3a1a", "#b8902f"])
         image = ImageOps.expand(image.resize((SIDE - 2 * width,) * 2), width, colour)
+    elif context == "blur":
+        image = image.filter(ImageFilter.GaussianBlur(2.5))
     return image
 
 

@@ -34,7 +34,7 @@ from despur.pseudo.categories import find_pseudo_images, pseudo_categories
 from despur.pseudo.crops import mine_crops
 from despur.training.head_fit import Recipe, Shielding
 
-RESERVED = ("frame", "Caltech101")
+RESERVED = ("blur", "Caltech101")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def datasets(args, seed):
 
     def benchmark(folder, shots, every, most_scored):
         whole = scored(load_dataset(args.coop / folder))
-        kept = {label: number for number, label in enumerate(range(every // 2, len(whole.class_names), every))}
+        kept = {label: number for number, label in enumerate(range(every - 1, len(whole.class_names), every))}
         train, test = (
             tuple(replace(s, label=kept[s.label]) for s in part if s.label in kept)
             for part in (whole.train, whole.test)

@@ -31,7 +31,7 @@ _LEAST_T = 3.0
 _LEAST_EXCESS = 0.4
 _UNRELATED_TO_NAME = 0.9
 # Shares of a class's images in which some attributes, taken together, are seen.
-_NOTICEABLE, _RECURRING, _DECISIVE, _MARKED, _FOREIGN = 0.005, 0.3, 0.4, 0.5, 0.7
+_NOTICEABLE, _DECISIVE, _RECURRING, _MARKED, _FOREIGN = 0.005, 0.2, 0.3, 0.5, 0.7
 # The share of what sets a class apart that its object-free corners show too.
 _DECISIVE_SHARE = 0.28
 
@@ -74,8 +74,9 @@ def screen_attributes(
         return (evidence.presence * chosen)[:, : len(vocabulary)].sum(1, keepdim=True)
 
     marks = foreign & ~is_surrounding
-    # A mark that is plain in one class needs less proof in the others.
-    named = marks & (together(marks) >= (_RECURRING if together(marks).max() >= _MARKED else _MARKED))
+    # A mark needs less proof if one is plain in another class, or if corners do much to tell the classes apart.
+    is_likely = (together(marks).max() >= _MARKED) | (telling & is_object).any()
+    named = marks & (together(marks) >= (_RECURRING if is_likely else _MARKED))
     # A mark would itself set the corners apart, so beside one, surroundings need more proof.
     decisive = _FOREIGN if named.any() else _DECISIVE
     # Every object has its natural surroundings. They count if they are out of place, or do much to tell classes apart.

@@ -6,6 +6,7 @@ import torch
 
 from despur.groups.file import read_groups
 from despur.groups.shifts import within_class_shifts
+from despur.names import is_meaningless
 from despur.pipeline.material import GROUPS, PSEUDO, Material
 from despur.pseudo.categories import PseudoCategories, find_pseudo_images, pseudo_categories
 from despur.training.erasure import eraser
@@ -66,14 +67,15 @@ def make_plan(run: Material) -> Plan:
         if asked_for or after - chance >= _LEAST_SKILL_LEFT * (before - chance):
             return Plan(problem, rows, pseudo, plain, recipe, [*choices, _describe_head(recipe)])
         why = f"It took held-out accuracy from {before:.1%} to {after:.1%}: what it removes is the classes themselves."
-    recipe = ordinary.tune_anchor(ordinary.tune_penalty(Recipe(), errors=0.5), errors=0.5)
+    usual = Recipe(anchor=0.0 if all(map(is_meaningless, dataset.class_words)) else 1.0, penalty=1e-4)
+    recipe = ordinary.tune_anchor(ordinary.tune_penalty(usual, errors=1.5), errors=1.5)
     return Plan(problem, rows, None, plain, recipe, [("No intervention", why), _describe_head(recipe)])
 
 
 def _choose_parts(trials: Trials, full: Recipe, asked_for: set[str]) -> tuple[Recipe, list[tuple[str, str]]]:
     """Held-out images share the bias and flatter a head that uses it, so doing less needs clear proof."""
     # A head that is trained on swaps passes a test on swaps, whatever it does with real counter-examples.
-    tested = trials.tune_penalty(trials.tune_anchor(replace(full, swaps=False), errors=0.5), errors=2.0)
+    tested = trials.tune_penalty(trials.tune_anchor(replace(full, swaps=False), errors=0.5), 2.0, most=full.penalty)
     choices = []
     for part in (part for part in _PARTS if getattr(full, part)):
         used, without = (Recipe(**asdict(tested) | {part: is_on}) for is_on in (True, False))

@@ -66,8 +66,8 @@ class Trials:
         best, usual = max(map(self, others), key=lambda trial: trial.accuracy), self(default)
         return best.recipe if best.beats(usual, errors) and best.accuracy - usual.accuracy > margin else default
 
-    def tune_penalty(self, recipe: Recipe, errors: float) -> Recipe:
-        return self.prefer(recipe, [replace(recipe, penalty=penalty) for penalty in _PENALTIES], errors)
+    def tune_penalty(self, recipe: Recipe, errors: float, most: float = math.inf) -> Recipe:
+        return self.prefer(recipe, [replace(recipe, penalty=each) for each in _PENALTIES if each <= most], errors)
 
     def tune_anchor(self, recipe: Recipe, errors: float) -> Recipe:
         return self.prefer(recipe, [replace(recipe, anchor=anchor) for anchor in _ANCHORS], errors)
