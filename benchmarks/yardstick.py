@@ -56,7 +56,7 @@ def datasets(args, seed):
 
     def benchmark(folder, shots, every, most_scored):
         whole = scored(load_dataset(args.coop / folder))
-        kept = {label: number for number, label in enumerate(range(every - 1, len(whole.class_names), every))}
+        kept = {label: number for number, label in enumerate(range(0, len(whole.class_names), every))}
         train, test = (
             tuple(replace(s, label=kept[s.label]) for s in part if s.label in kept)
             for part in (whole.train, whole.test)

@@ -56,13 +56,18 @@ def test_each_part_repairs_the_worst_group_and_cross_validation_sees_it(part):
     assert (
         worst_group(problem.solve(train, plain), test) < 0.6 < 0.85 < worst_group(problem.solve(train, repaired), test)
     )
-    assert Trials(problem, train, True, 0).prefer(plain, [repaired], 2.0) == repaired
+    assert Trials(problem, train, True, 0, lambda rows: problem.eraser).prefer(plain, [repaired], 2.0) == repaired
 
 
 def test_cross_validation_rejects_erasing_the_class():
     problem = HeadProblem(torch.zeros(2, 8), 100.0, eraser(torch.eye(8)[:1]))
     kept = Recipe(penalty=1e-4, balance=True)
-    assert Trials(problem, biased_rows(600, 0.8, 0), True, 0).prefer(replace(kept, erase=True), [kept], 3.0) == kept
+    assert (
+        Trials(problem, biased_rows(600, 0.8, 0), True, 0, lambda rows: problem.eraser).prefer(
+            replace(kept, erase=True), [kept], 3.0
+        )
+        == kept
+    )
 
 
 def test_classes_with_like_attributes_share_a_context():

@@ -31,7 +31,7 @@ _LEAST_T = 3.0
 _LEAST_EXCESS = 0.4
 _UNRELATED_TO_NAME = 0.9
 # Shares of a class's images in which some attributes, taken together, are seen.
-_NOTICEABLE, _DECISIVE, _RECURRING, _MARKED, _FOREIGN = 0.005, 0.2, 0.3, 0.5, 0.7
+_NOTICEABLE, _DECISIVE, _SHARED, _RECURRING, _CONCENTRATED, _FOREIGN = 0.005, 0.2, 0.23, 0.3, 0.42, 0.7
 # The share of what sets a class apart that its object-free corners show too.
 _DECISIVE_SHARE = 0.28
 
@@ -74,9 +74,10 @@ def screen_attributes(
         return (evidence.presence * chosen)[:, : len(vocabulary)].sum(1, keepdim=True)
 
     marks = foreign & ~is_surrounding
-    # A mark needs less proof if one is plain in another class, or if corners do much to tell the classes apart.
-    is_likely = (together(marks).max() >= _MARKED) | (telling & is_object).any()
-    named = marks & (together(marks) >= (_RECURRING if is_likely else _MARKED))
+    # Chance spreads thinly over unrelated words. A real mark gathers on a few, or recurs in other classes.
+    profiles = (evidence.presence * marks)[:, : len(vocabulary)]
+    is_marked = (profiles.topk(3).values.sum(1) >= _CONCENTRATED) | (_shared_presence(profiles) >= _SHARED)
+    named = marks & (is_marked[:, None] | ((together(marks) >= _RECURRING) & (telling & is_object).any()))
     # A mark would itself set the corners apart, so beside one, surroundings need more proof.
     decisive = _FOREIGN if named.any() else _DECISIVE
     # Every object has its natural surroundings. They count if they are out of place, or do much to tell classes apart.
@@ -89,6 +90,15 @@ def screen_attributes(
         name: _strongest(candidates[name], strengths[label, [columns[word] for word in candidates[name]]].tolist())
         for label, name in enumerate(dataset.class_names)
     }
+
+
+def _shared_presence(profiles: Tensor) -> Tensor:
+    """[classes]: how much of its marks each has in common with a tenth of the others, or at least with one."""
+    shared = torch.zeros(len(profiles))
+    for label in (profiles.sum(1) >= _SHARED).nonzero()[:, 0].tolist():
+        # The largest overlap is the class's own.
+        shared[label] = profiles.minimum(profiles[label]).sum(1).topk(max(len(profiles) // 10, 1) + 1).values[-1]
+    return shared
 
 
 def _strongest(words: list[str], strengths: list[float]) -> dict[str, float]:

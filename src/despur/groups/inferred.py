@@ -21,14 +21,23 @@ _LOG_ODDS_OF_USUAL = 2.0
 
 
 @dataclass(frozen=True)
+class Priors:
+    """What is known of the contexts before the training features are looked at."""
+
+    class_names: Tensor  # [classes, dim], text features
+    clues: list[tuple[float, Tensor]]  # weights, with directions [contexts, dim]
+    hints: Tensor  # [directions, dim]: the clues from corners and texts
+    scenery: Tensor  # [dim, dim]: how corners and context words vary
+
+
+@dataclass(frozen=True)
 class ContextModel:
     contexts: Contexts
     swaps: Swaps
+    priors: Priors
     class_means: Tensor  # [classes, dim], in their usual context
     shifts: Tensor  # [contexts, dim], from the first context
     gauges: Tensor  # [contexts, dim]: the shifts, divided by the variation within a group
-    clues: Tensor  # [clues, dim]: from corners and texts, unit length
-    scenery: Tensor  # [dim, dim]: how corners and context words vary
 
     def leanings(self, features: Tensor, labels: Tensor) -> Tensor:
         """[images, contexts]: the log odds of each context against the usual one of the image's class."""
@@ -60,7 +69,7 @@ def fit_context_model(
     count, usual, backbone = len(contexts.names), contexts.usual, encoder.backbone
     if count < 2:
         return None
-    labels, classes = torch.tensor([sample.label for sample in dataset.train]), len(usual)
+    labels = torch.tensor([sample.label for sample in dataset.train])
     survey, swaps = survey_corners(encoder, dataset), swap_contexts(encoder, dataset, contexts, seed)
     vocabulary = attribute_vectors(backbone, list(load_vocabulary()))
     scenery = unit_covariance(survey.corners.flatten(0, 1)) + unit_covariance(vocabulary)
@@ -70,8 +79,15 @@ def fit_context_model(
     texts, corners = (functional.normalize(part - part[0], dim=1) for part in (texts, corners))
     clues = [(_SWAP_CLUE, directions) for directions in swap_directions(swaps, features, usual[labels], count)]
     clues += [(_CORNER_CLUE, corners), (_TEXT_CLUE, texts)]
-    estimator = ShiftEstimator(features, labels, usual, backbone.encode_texts(dataset.class_prompts), clues)
+    priors = Priors(backbone.encode_texts(dataset.class_prompts), clues, torch.cat([corners[1:], texts[1:]]), scenery)
+    return estimate_context_model(contexts, swaps, priors, features, labels)
 
+
+def estimate_context_model(
+    contexts: Contexts, swaps: Swaps, priors: Priors, features: Tensor, labels: Tensor
+) -> ContextModel:
+    usual, classes = contexts.usual, len(contexts.usual)
+    estimator = ShiftEstimator(features, labels, usual, priors.class_names, priors.clues)
     assigned = usual[labels]
     for _ in range(_ROUNDS):
         is_usual = assigned == usual[labels]
@@ -81,6 +97,6 @@ def fit_context_model(
         # Scaled by the spread about the groups' own centres, since that within a class holds the shifts too.
         residuals = features @ gauges.T - (means @ gauges.T)[labels]
         gauges *= (gauges * shifts).sum() / residuals[is_usual].square().mean(0).sum().clamp(min=1e-9)
-        model = ContextModel(contexts, swaps, means, shifts, gauges, torch.cat([corners[1:], texts[1:]]), scenery)
+        model = ContextModel(contexts, swaps, priors, means, shifts, gauges)
         assigned = model.assign(features, labels)
     return model

@@ -1,19 +1,23 @@
 """Deciding how hard to intervene, and saying why."""
 
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
 import torch
 
 from despur.groups.file import read_groups
+from despur.groups.inferred import estimate_context_model
 from despur.groups.shifts import within_class_shifts
 from despur.names import is_meaningless
 from despur.pipeline.material import GROUPS, PSEUDO, Material
 from despur.pseudo.categories import PseudoCategories, find_pseudo_images, pseudo_categories
 from despur.training.erasure import eraser
 from despur.training.head_fit import HeadProblem, Recipe, Rows, Shielding
+from despur.training.logistic import Linear
 from despur.training.selection import Trials, starting_penalty
 
 _CLEAR_HARM = 0.05
+_GOOD_ZERO_SHOT = 0.85
 # Of a plain probe's accuracy above chance. Losing some is the price of dropping a shortcut.
 _LEAST_SKILL_LEFT = 0.25
 _PARTS = {  # in the order that they are judged, swaps last
@@ -46,10 +50,13 @@ def make_plan(run: Material) -> Plan:
         else None
     )
     problem = HeadProblem(
-        backbone.encode_texts(dataset.class_prompts), backbone.logit_scale, _eraser(run, fitted), shielding
+        backbone.encode_texts(dataset.class_prompts),
+        backbone.logit_scale,
+        _eraser(run, fitted, is_whole=True),
+        shielding,
     )
 
-    ordinary = Trials(problem, fitted, False, settings.seed)
+    ordinary = Trials(problem, fitted, False, settings.seed, partial(_eraser, run))
     plain = ordinary.tune_penalty(Recipe(anchor=0.0, penalty=1e-4), errors=0.0)
     has_groups = len(fitted.groups.unique()) > len(dataset.class_names)
     full = Recipe(
@@ -62,12 +69,17 @@ def make_plan(run: Material) -> Plan:
     if any(getattr(full, part) for part in _PARTS):
         full = replace(full, penalty=starting_penalty(len(dataset.train) / len(dataset.class_names)))
         asked_for = set(_PARTS) if settings.intervention == "full" else {"balance"} if settings.group_dro else set()
-        recipe, choices = _choose_parts(Trials(problem, fitted, True, settings.seed), full, asked_for)
+        recipe, choices = _choose_parts(
+            Trials(problem, fitted, True, settings.seed, partial(_eraser, run)), full, asked_for
+        )
         chance, before, after = 1 / len(dataset.class_names), ordinary(plain).accuracy, ordinary(recipe).accuracy
         if asked_for or after - chance >= _LEAST_SKILL_LEFT * (before - chance):
             return Plan(problem, rows, pseudo, plain, recipe, [*choices, _describe_head(recipe)])
         why = f"It took held-out accuracy from {before:.1%} to {after:.1%}: what it removes is the classes themselves."
-    usual = Recipe(anchor=0.0 if all(map(is_meaningless, dataset.class_words)) else 1.0, penalty=1e-4)
+    # Where zero-shot leaves little to gain, staying near it guards against a shortcut that was not named.
+    zero_shot = Linear(problem.zero_shot, torch.zeros(len(problem.zero_shot))).predict(fitted.features)
+    penalty = 1e-2 if (zero_shot == fitted.labels).float().mean() >= _GOOD_ZERO_SHOT else 1e-4
+    usual = Recipe(anchor=0.0 if all(map(is_meaningless, dataset.class_words)) else 1.0, penalty=penalty)
     recipe = ordinary.tune_anchor(ordinary.tune_penalty(usual, errors=1.5), errors=1.5)
     return Plan(problem, rows, None, plain, recipe, [("No intervention", why), _describe_head(recipe)])
 
@@ -109,7 +121,7 @@ def _rows(run: Material) -> Rows:
     )
 
 
-def _eraser(run: Material, rows: Rows) -> torch.Tensor | None:
+def _eraser(run: Material, rows: Rows, is_whole: bool = False) -> torch.Tensor | None:
     if run.settings.groups == "column":
         count = int(rows.contexts.max()) + 1
         # Many groups would take many directions with them.
@@ -118,7 +130,12 @@ def _eraser(run: Material, rows: Rows) -> torch.Tensor | None:
             return eraser(shifts[evidence > 1]) if (evidence > 1).any() else None
         return None
     model = run.context_model
-    return eraser(model.shifts[1:], model.clues, model.scenery) if model else None
+    if model is None:
+        return None
+    if not is_whole:
+        real = rows[~rows.swapped]
+        model = estimate_context_model(model.contexts, model.swaps, model.priors, real.features, real.labels)
+    return eraser(model.shifts[1:], model.priors.hints, model.priors.scenery)
 
 
 def _describe_head(recipe: Recipe) -> tuple[str, str]:

@@ -1,7 +1,9 @@
 """Choosing a recipe by cross-validation on the training images. No group label takes part."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -32,9 +34,15 @@ class Trial:
 
 
 class Trials:
-    """With `balanced`, each class and each context in it counts alike, swapped images among them."""
+    """With `balanced`, each class and each context in it counts alike, swapped images among them.
 
-    def __init__(self, problem: HeadProblem, rows: Rows, balanced: bool, seed: int) -> None:
+    `find_eraser` estimates the erasure anew for each fold. One that has seen the held-out images pushes them to the
+    wrong side of their classes, and scores below chance on small sets.
+    """
+
+    def __init__(
+        self, problem: HeadProblem, rows: Rows, balanced: bool, seed: int, find_eraser: Callable[[Rows], Tensor | None]
+    ) -> None:
         images = rows.labels[~rows.swapped]
         places = _places_in_class(images, seed)
         # A sample keeps the cost level on large sets. It has every swapped image's source, as those are few.
@@ -50,14 +58,15 @@ class Trials:
         scored = torch.cat([weights[:0], *(weights[held] for held in self._held_out)])
         self._weights = scored / scored.sum()
         self._trials: dict[Recipe, Trial] = {}
+        self._eraser = cache(lambda fold: find_eraser(self._rows[~self._held_out[fold]]))
 
     def __call__(self, recipe: Recipe) -> Trial:
         if recipe not in self._trials:
-            correct = [
-                self._problem.solve(self._rows[~held], recipe).predict(self._rows.features[held])
-                == self._rows.labels[held]
-                for held in self._held_out
-            ]
+            correct = []
+            for fold, held in enumerate(self._held_out):
+                problem = replace(self._problem, eraser=self._eraser(fold)) if recipe.erase else self._problem
+                head = problem.solve(self._rows[~held], recipe)
+                correct.append(head.predict(self._rows.features[held]) == self._rows.labels[held])
             self._trials[recipe] = Trial(recipe, torch.cat([torch.empty(0), *correct]), self._weights)
         return self._trials[recipe]
 
