@@ -95,6 +95,7 @@ def time_job(baseline, settings, pairs, run_cold):
 def time_sas(settings, label):
     """Set-up, and the epochs in turn, so that a change in the machine's load falls on both sides."""
     base, _ = splits(settings)
+    settings = replace(settings, transforms=("normalize",))  # a cached row costs the same, whichever view it shows
     with tempfile.TemporaryDirectory() as out:
         settings = replace(settings, output_dir=out, shield=replace(settings.shield, class_fraction=1.0))
         next(Experiment(settings, base, lambda line: None).stages())
