@@ -12,13 +12,14 @@ SPURIOUS = {"duck": ["water"], "owl": ["forest"], "NA": []}
 
 @pytest.fixture
 def photos(tmp_path):
-    """Three classes of unequal size, each a colour with noise."""
+    """Three classes of unequal size, each a coloured square on a ground of its own."""
     noise = np.random.default_rng(0)
     for channel, (name, count) in enumerate({"duck": 15, "owl": 10, "NA": 5}.items()):
         (tmp_path / "photos" / name).mkdir(parents=True)
         for number in range(count):
             pixels = noise.integers(0, 100, (40, 48, 3), dtype=np.uint8)
-            pixels[:, :, channel] += 150
+            pixels[10:28, 16:32, channel] += 150
+            pixels[:6] += 60 * channel
             Image.fromarray(pixels).save(tmp_path / "photos" / name / f"{number}.png")
     return tmp_path / "photos"
 

@@ -5,10 +5,11 @@ import os
 import shutil
 
 import pytest
+import torch
 
 import despur
 from despur.errors import DespurError
-from despur.pipeline import train
+from despur.pipeline import plan, train
 from despur.pipeline.folder import locked
 from despur.pipeline.run import stage_material
 from despur.pipeline.settings import RunSettings
@@ -35,10 +36,18 @@ def test_a_run_writes_every_file_and_a_rerun_does_nothing(start, out, photos):
     assert stamps(out) == written
 
 
-def test_an_intervention_that_removes_the_classes_is_dropped(start):
-    # The classes are whole-image colours, so the "contexts" that the user named are all there is to learn.
-    assert start().results["choices"][0]["what"] == "No intervention"
+def test_an_erasure_that_removes_the_classes_is_dropped(start, monkeypatch):
+    monkeypatch.setattr(plan, "eraser", lambda directions, *rest: 1e-6 * torch.eye(directions.shape[1]))
+    assert not start().results["recipe"]["erase"]
     assert start(intervention="full").results["recipe"]["erase"]
+
+
+def test_an_intervention_that_leaves_no_skill_is_dropped_whole(start, monkeypatch):
+    monkeypatch.setattr(plan, "eraser", lambda directions, *rest: 1e-6 * torch.eye(directions.shape[1]))
+    monkeypatch.setattr(plan, "_CLEAR_HARM", 1.0)  # no single part is dropped
+    choice = start().results["choices"][0]
+    assert choice["what"] == "No intervention"
+    assert "the classes themselves" in choice["why"]
 
 
 def test_scored_images_do_not_reach_the_scored_model(start, out):

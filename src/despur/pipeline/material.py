@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from despur.attributes.findings import Findings, read_findings
+from despur.attributes.vocabulary import attribute_vectors, load_vocabulary
 from despur.backbone.clip import load_backbone
 from despur.backbone.encoder import Encoder
 from despur.data.dataset import Dataset
@@ -43,7 +44,11 @@ class Material:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(load_backbone(self.settings.backbone, self.settings.device, self.settings.precision))
+        backbone = load_backbone(self.settings.backbone, self.settings.device, self.settings.precision)
+        # A text's rounding depends on its batch. Fixed batches give the same result whichever stage a run starts at.
+        backbone.encode_texts(self.dataset.class_prompts)
+        attribute_vectors(backbone, list(load_vocabulary()))
+        return Encoder(backbone)
 
     @cached_property
     def trained_features(self) -> Tensor:
