@@ -1,6 +1,6 @@
 """From JPEG files to features, against the machine's matrix-product limit.
 
-python benchmarks/encoding.py FOLDER_OF_JPEGS [BACKBONE] [--compile]
+python benchmarks/encoding.py FOLDER_OF_JPEGS [BACKBONE] [--compile] [--onnx]
 """
 
 import argparse
@@ -14,6 +14,8 @@ from despur.backbone.clip import load_backbone
 from despur.backbone.encoder import CENTRE, Encoder
 from despur.backbone.linear import FrozenLinear
 from despur.data.folders import find_images
+
+BATCH_SIZE = 4  # for the towers beside ours; the best on a CPU
 
 
 def flops_per_image(visual):
@@ -30,14 +32,26 @@ def product_rate(backbone, size=3072):
     return 2 * size**3 / min(seconds(lambda p=p: p(matrix)[0, 0].item(), 10) for p in (packed, matrix.matmul))
 
 
+def onnx_tower(visual):
+    """In fp32, for batches of `BATCH_SIZE`."""
+    import onnxruntime
+
+    with tempfile.TemporaryDirectory() as folder:
+        path, example = f"{folder}/tower.onnx", torch.zeros(BATCH_SIZE, 3, *visual.image_size)
+        torch.onnx.export(visual, (example,), path, input_names=["pixels"], verbose=False)
+        session = onnxruntime.InferenceSession(path)
+    return lambda pixels: torch.from_numpy(session.run(None, {"pixels": pixels.float().cpu().numpy()})[0])
+
+
 @torch.no_grad()
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     parser.add_argument("backbone", nargs="?", default="ViT-B/16")
     parser.add_argument("--compile", action="store_true", help="also time open_clip under torch.compile")
+    parser.add_argument("--onnx", action="store_true", help="also time ONNX Runtime; needs onnxruntime and onnxscript")
     args = parser.parse_args()
-    backbone, paths = load_backbone(args.backbone), find_images(args.folder)[:192]
+    backbone, paths = load_backbone(args.backbone), find_images(args.folder)[:64]
     encoder, rate = Encoder(backbone), product_rate(backbone)
     limit = rate / flops_per_image(backbone.model.visual)
     print(f"Matrix product in {backbone.dtype}: {rate / 1e9:.0f} GFLOP/s, a limit of {limit:.1f} images/s")
@@ -51,18 +65,20 @@ def main():
 
     def plain(tower):
         def encode(files):
-            for start in range(0, len(files), 4):
-                pixels = torch.stack([backbone.pixels(Image.open(path)) for path in files[start : start + 4]])
+            for start in range(0, len(files), BATCH_SIZE):
+                pixels = torch.stack([backbone.pixels(Image.open(path)) for path in files[start : start + BATCH_SIZE]])
                 tower(pixels.to(backbone.device, backbone.dtype)).cpu()
 
         return encode
 
     stock = load_backbone(args.backbone).model.visual.to(backbone.device, backbone.dtype)
     show("despur", ours, paths)
-    show("open_clip, same precision", plain(stock), paths[:64])
+    show("open_clip, same precision", plain(stock), paths)
     if args.compile:
         with torch._inductor.config.patch(freezing=True):
-            show("open_clip under torch.compile", plain(torch.compile(stock)), paths[:64])
+            show("open_clip under torch.compile", plain(torch.compile(stock)), paths)
+    if args.onnx:
+        show("open_clip in ONNX Runtime", plain(onnx_tower(load_backbone(args.backbone).model.visual)), paths)
     with tempfile.TemporaryDirectory() as folder:
         for number, path in enumerate(paths[:24]):
             large = Image.open(path).convert("RGB").resize((4000, 3000))
