@@ -19,6 +19,7 @@ KINDS = {
     "object": {"ball": ("ball",), "none": ()},
     "frame": {"frame": ("frame", "border"), "none": ()},
     "blur": {"blur": ("blur", "low resolution"), "none": ()},
+    "noise": {"noise": ("noise", "grain"), "none": ()},
     "none": {"none": ()},
 }
 
@@ -72,6 +73,9 @@ def plant(photo: Path, context: str, caltech: Path) -> Image.Image:
         image = ImageOps.expand(image.resize((SIDE - 2 * width,) * 2), width, colour)
     elif context == "blur":
         image = image.filter(ImageFilter.GaussianBlur(2.5))
+    elif context == "noise":
+        noise = np.random.default_rng(draw.getrandbits(32)).normal(0, 20, (SIDE, SIDE, 3))
+        image = Image.fromarray((np.asarray(image) + noise).clip(0, 255).astype(np.uint8))
     return image
 
 

@@ -34,7 +34,7 @@ from despur.pseudo.categories import find_pseudo_images, pseudo_categories
 from despur.pseudo.crops import mine_crops
 from despur.training.head_fit import Recipe, Shielding
 
-RESERVED = ("blur", "Caltech101")
+RESERVED = ("noise", "Caltech101")
 
 
 @dataclass(frozen=True)

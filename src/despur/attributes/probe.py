@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from despur.attributes.findings import Attributes, Findings
+from despur.attributes.looks import find_looks
 from despur.attributes.screening import screen_attributes
 from despur.attributes.vocabulary import attribute_vectors
 from despur.backbone.encoder import Encoder
@@ -22,7 +23,8 @@ def probe_attributes(
     encoder: Encoder, dataset: Dataset, features: Tensor, core: Attributes, noncore: Attributes, screen: bool = False
 ) -> Findings:
     """The γ rule's picks or, with `screen`, the few non-core attributes that are strong and stable."""
-    own = {name: list(dict.fromkeys(core[name] + noncore[name])) for name in dataset.class_names}
+    looks = find_looks(encoder, dataset, core) if screen else {}
+    own = {n: list(dict.fromkeys([*core[n], *noncore[n], *looks.get(n, ())])) for n in dataset.class_names}
     columns = {word: column for column, word in enumerate(dict.fromkeys(w for words in own.values() for w in words))}
     labels = torch.tensor([sample.label for sample in dataset.train])
     probe = concept_probe(features, labels, attribute_vectors(encoder.backbone, list(columns)), len(own))
@@ -32,7 +34,7 @@ def probe_attributes(
     }
     if screen:
         favoured = {name: [w for w in noncore[name] if weights[name][w] > 0 and w not in core[name]] for name in own}
-        strengths = screen_attributes(encoder, dataset, features, favoured)
+        strengths = screen_attributes(encoder, dataset, features, favoured, looks)
     else:
         picks = {name: gamma_rule(weights[name], core[name], noncore[name]) for name in own}
         strengths = {name: {word: weights[name][word] for word in picks[name]} for name in own}

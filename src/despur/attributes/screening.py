@@ -48,9 +48,9 @@ class _Evidence:
 
 
 def screen_attributes(
-    encoder: Encoder, dataset: Dataset, features: Tensor, candidates: Attributes
+    encoder: Encoder, dataset: Dataset, features: Tensor, candidates: Attributes, looks: dict[str, dict[str, float]]
 ) -> dict[str, dict[str, float]]:
-    """Each class's shortcuts with their strengths, strongest first."""
+    """Each class's shortcuts with their strengths, strongest first. `looks` are measured, and need no screening."""
     backbone, classes = encoder.backbone, len(dataset.class_names)
     # Near-synonyms share the evidence, so the whole vocabulary votes on whether there is something to name.
     vocabulary = load_vocabulary()
@@ -79,7 +79,7 @@ def screen_attributes(
     is_marked = (profiles.topk(3).values.sum(1) >= _CONCENTRATED) | (_shared_presence(profiles) >= _SHARED)
     named = marks & (is_marked[:, None] | ((together(marks) >= _RECURRING) & (telling & is_object).any()))
     # A mark would itself set the corners apart, so beside one, surroundings need more proof.
-    decisive = _FOREIGN if named.any() else _DECISIVE
+    decisive = _FOREIGN if named.any() or any(looks.values()) else _DECISIVE
     # Every object has its natural surroundings. They count if they are out of place, or do much to tell classes apart.
     named |= foreign & is_surrounding & (together(foreign & is_surrounding) >= _FOREIGN) & is_object
     named |= seen & is_surrounding & (together(unexpected & is_surrounding) >= decisive) & is_object & telling
@@ -87,8 +87,8 @@ def screen_attributes(
     strengths = (evidence.presence.sqrt() * (evidence.in_images + evidence.in_corners)).masked_fill(~named, 0)
     columns = {word: column for column, word in enumerate(words)}
     return {
-        name: _strongest(candidates[name], strengths[label, [columns[word] for word in candidates[name]]].tolist())
-        for label, name in enumerate(dataset.class_names)
+        name: _strongest({word: own[columns[word]] for word in candidates[name]}, looks[name])
+        for name, own in zip(dataset.class_names, map(Tensor.tolist, strengths), strict=True)
     }
 
 
@@ -101,8 +101,10 @@ def _shared_presence(profiles: Tensor) -> Tensor:
     return shared
 
 
-def _strongest(words: list[str], strengths: list[float]) -> dict[str, float]:
-    ranked = sorted(zip(strengths, words, strict=True), reverse=True)[:_MOST_PER_CLASS]
+def _strongest(strengths: dict[str, float], looks: dict[str, float]) -> dict[str, float]:
+    """What was measured comes before what CLIP made of it."""
+    strengths = strengths | {look: max(strengths.values(), default=0) + share for look, share in looks.items()}
+    ranked = sorted(((strength, word) for word, strength in strengths.items()), reverse=True)[:_MOST_PER_CLASS]
     return {word: strength for strength, word in ranked if strength > 0.25 * ranked[0][0]}
 
 
