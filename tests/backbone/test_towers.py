@@ -38,7 +38,7 @@ def test_context_gradients_equal_open_clips(backbone, stock, classes):
     with stock.token_embedding.register_forward_hook(lambda module, args, output: with_context(output)):
         expected = stock.encode_text(tokens)
     tower = backbone.text_tower
-    actual = tower(with_context(tower.embed(tokens)), tower.pack((tokens.argmax(1) + 1).tolist(), shared=5))
+    actual = tower(with_context(tower.embed(tokens)), tower.pack([row[row > 0].tolist() for row in tokens]))
 
     torch.testing.assert_close(actual, expected, atol=1e-5, rtol=1e-5)
     gradients = [torch.autograd.grad(output, context, upstream)[0] for output in (actual, expected)]

@@ -1,10 +1,11 @@
 """CLIP's causal text tower, without the work that cannot change its output.
 
-Padding is dropped, a prefix that all prompts share is computed once, and the last block ends at the end tokens.
+Padding is dropped, a beginning that prompts share is computed once, and the last block ends at the end tokens.
 """
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ _TOKENS_PER_ROW = 256
 
 @dataclass(frozen=True)
 class Packing:
-    """Prompts laid end to end in rows, each row starting with the shared prefix."""
+    """Sorted prompts laid end to end in rows. Within a row, each leaves out what it shares with the one before."""
 
     prompts: Tensor  # [rows, tokens], the prompt that a token comes from
     positions: Tensor  # [rows, tokens], its place in that prompt
@@ -49,23 +50,27 @@ class TextTower:
     def embed(self, tokens: Tensor) -> Tensor:
         return self.token_embeddings[tokens].to(self.device)
 
-    def pack(self, lengths: list[int], shared: int) -> Packing:
-        """`lengths` count up to and with the end token. The first `shared` tokens of all prompts are the same."""
-        own_tokens = sum(lengths) - shared * len(lengths)
-        row_count = math.ceil(own_tokens / max(_TOKENS_PER_ROW - shared, 1))
-        rows: list[list[tuple[int, int]]] = [[(0, place) for place in range(shared)] for _ in range(row_count)]
-        ends = {}
-        for prompt in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-            row = min(range(row_count), key=lambda index: len(rows[index]))
-            rows[row] += [(prompt, place) for place in range(shared, lengths[prompt])]
-            ends[prompt] = row, len(rows[row]) - 1
+    def pack(self, keys: list[list[int]]) -> Packing:
+        """A key for each token up to and with the end token. Prompts are the same as far as their keys are."""
+        order = sorted(range(len(keys)), key=keys.__getitem__)
+        shared = [0, *(_common_length(keys[before], keys[after]) for before, after in pairwise(order))]
+        own_tokens = sum(map(len, keys)) - sum(shared)
+        prefix = _common_length(keys[order[0]], keys[order[-1]])
+        row_count = math.ceil(own_tokens / max(_TOKENS_PER_ROW - prefix, 1))
+        rows: list[list[tuple[int, int]]] = []
+        ends, placed = {}, 0
+        for prompt, start in zip(order, shared, strict=True):
+            if is_first := placed * row_count >= own_tokens * len(rows):
+                rows.append([])
+            rows[-1] += [(prompt, place) for place in range(0 if is_first else start, len(keys[prompt]))]
+            ends[prompt] = len(rows) - 1, len(rows[-1]) - 1
+            placed += len(keys[prompt]) - start
         width = max(map(len, rows))
         prompts, positions = torch.tensor([row + [(0, 0)] * (width - len(row)) for row in rows]).unbind(-1)
 
-        related = (prompts[:, :, None] == prompts[:, None, :]) | (positions[:, None, :] < shared)
-        real = torch.arange(width) < torch.tensor([len(row) for row in rows])[:, None]
-        visible = (related & real[:, None, :]).tril() | torch.eye(width, dtype=torch.bool)
-        mask = torch.zeros(visible.shape, dtype=self.dtype).masked_fill(~visible, -torch.inf)[:, None]
+        # A token is seen by those after it, until one takes its place or an earlier one.
+        replaced = (positions[:, :, None] <= positions[:, None, :]).tril(-1).cumsum(1, dtype=torch.int16) > 0
+        mask = torch.zeros(replaced.shape, dtype=self.dtype).masked_fill(~(~replaced).tril(), -torch.inf)[:, None]
         flat_ends = torch.tensor([row * width + place for _, (row, place) in sorted(ends.items())])
         return Packing(*(tensor.to(self.device) for tensor in (prompts, positions, mask, flat_ends)))
 
@@ -81,6 +86,11 @@ class TextTower:
 
     def encode(self, tokens: Tensor) -> Tensor:
         lengths = (tokens.argmax(1) + 1).tolist()  # the end token has the highest id
-        shared = int((tokens == tokens[0]).all(0).cumprod(0).sum())
-        packing = self.pack(lengths, min(shared, min(lengths) - 1))
+        packing = self.pack([row[:length] for row, length in zip(tokens.tolist(), lengths, strict=True)])
         return self(self.embed(tokens[:, : max(lengths)]), packing)
+
+
+def _common_length(some: list[int], others: list[int]) -> int:
+    """Short of the end token, so that each prompt has its own."""
+    most = min(len(some), len(others)) - 1
+    return next((place for place in range(most) if some[place] != others[place]), most)

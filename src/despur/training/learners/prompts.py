@@ -40,7 +40,8 @@ class PromptLearner(Learner):
         name_lengths = [len(backbone.tokenizer.encode(words)) for words in class_words]
         orders = [_token_order(n_ctx, before_name, length, max(self.lengths)) for length in name_lengths]
         self.order = torch.tensor(orders, device=backbone.device)  # [classes, tokens]
-        self.shared = 1 if settings.csc else 1 + before_name
+        shared = 1 if settings.csc else 1 + before_name
+        self._keys = [[-1] * shared + [label] * (length - shared) for label, length in enumerate(self.lengths)]
         self._packings: dict[bool, tuple[Tensor, Packing]] = {}
 
     def class_vectors(self) -> Tensor:
@@ -57,7 +58,7 @@ class PromptLearner(Learner):
         if shared_out not in self._packings:
             classes = torch.arange(len(self.lengths))
             classes = my_share(classes) if shared_out else classes
-            packing = self.tower.pack([self.lengths[label] for label in classes.tolist()], self.shared)
+            packing = self.tower.pack([self._keys[label] for label in classes.tolist()])
             self._packings[shared_out] = classes.to(self.ctx.device), packing
         return self._packings[shared_out]
 
