@@ -68,6 +68,7 @@ def test_what_is_not_in_the_whole_picture_is_no_look(tmp_path, change):
 
 def test_a_look_must_set_enough_classes_apart(tmp_path):
     assert not any(measured(tmp_path, blurred, blurred))
+    assert not any(measured(tmp_path, blurred, lambda image: Image.new("RGB", image.size, "navy")))
     assert not any(measured(tmp_path, blurred, *[unchanged] * 10))
     assert not any(measured(tmp_path, blurred, unchanged, count=3))
 

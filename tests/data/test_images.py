@@ -39,7 +39,10 @@ def test_colour_formats(tmp_path, name, mode):
 
 
 def test_palette(tmp_path):
-    Image.fromarray(COLOUR).quantize().save(tmp_path / "a.png")
+    colours, indices = np.unique(COLOUR.reshape(-1, 3), axis=0, return_inverse=True)
+    image = Image.fromarray(indices.reshape(COLOUR.shape[:2]).astype(np.uint8))
+    image.putpalette(colours.tobytes())
+    image.save(tmp_path / "a.png")
     assert_shows(tmp_path / "a.png", COLOUR)
 
 

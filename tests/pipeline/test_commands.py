@@ -76,6 +76,7 @@ def test_sixteen_waterbirds_a_class_name_their_backgrounds(real_data, tmp_path):
     assert any(word in named for word in ("sea", "ocean", "lake"))
 
 
-def test_scenery_that_is_the_class_is_no_shortcut(real_data, tmp_path):
-    despur.run_stage("probe", tmp_path, real_data / "coop/eurosat", backbone="ViT-B/32", shots=16)
+@pytest.mark.parametrize(("name", "shots"), [("ViT-B/32", 16), ("ViT-B/16", 8)])
+def test_scenery_that_is_the_class_is_no_shortcut(real_data, tmp_path, name, shots):
+    despur.run_stage("probe", tmp_path, real_data / "coop/eurosat", backbone=name, shots=shots)
     assert (tmp_path / "spurious_attrs.json").read_text().count("[]") == 10

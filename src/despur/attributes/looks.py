@@ -27,13 +27,15 @@ _HUES = {
 LOOKS = ("blur", *_HUES)
 
 _SIDE = 224
-# Photos have about 0.45, and one blurred by a single pixel about 0.15.
+# Fine detail over coarse. Photos have about 0.45, and one blurred by a single pixel about 0.15.
 _MOST_SHARPNESS = 0.2
+_LEAST_DETAIL = 40  # coarse detail: a blurred photo has about 80
 # The log colour of the highlights. Photos have about 0.05, and a third more red than green and blue gives 0.23.
 _LEAST_TINT = 0.17
 # Shares of a class's images.
 _MOST_IMAGES, _MORE_THAN_OTHERS = 0.7, 0.5
 _LEAST_IMAGES = 5
+_MOST_CLASSES = 0.6
 # A look is part of its classes if their names suggest it this much, as "blurry" or "sunset" do. In standard deviations.
 _IN_NAMES = 1.5
 
@@ -44,7 +46,7 @@ def find_looks(encoder: Encoder, dataset: Dataset, core: Attributes) -> dict[str
     shares = measure_looks([dataset.train[row].path for row in survey.rows.tolist()], survey.labels)
     # Where the scenery is the class, so is its colour. A look makes corners resemble the image, so the others judge.
     others = ~shares.bool().any(1)
-    shares *= survey.is_object[others if others.any() else ~others].float().mean() >= 0.5
+    shares *= survey.stands_out[others if others.any() else ~others].float().mean() >= _MOST_CLASSES
     names, words = backbone.encode_texts(dataset.class_prompts), attribute_vectors(backbone, LOOKS)
     shares *= (excess(standard_scores(backbone, names, words)) * shares).sum(0) < _IN_NAMES * shares.sum(0)
     return {
@@ -57,30 +59,35 @@ def measure_looks(paths: Sequence[str], labels: Tensor) -> Tensor:
     """[classes, looks]: the share of a class's images that have a look, where that sets it apart, and else 0."""
     counts = labels.bincount()
     pictures = (ImageOps.fit(open_image(path, _SIDE), (_SIDE, _SIDE), Image.Resampling.BICUBIC) for path in paths)
-    measures = torch.tensor([[_sharpness(picture), *_highlights(picture)] for picture in pictures])
+    measures = torch.tensor([[*_details(picture), *_highlights(picture)] for picture in pictures])
+    fine, coarse = measures[:, :2].T
     hues = functional.normalize(_chroma(torch.tensor(list(_HUES.values()))), dim=1)
     # A cast is in the whole picture and in its rim, where a coloured object is in the first alone.
-    tints = (_chroma(measures[:, 1:].view(-1, 2, 3)) @ hues.T).amin(1)
-    has_look = torch.cat([measures[:, :1] <= _MOST_SHARPNESS, tints >= _LEAST_TINT], 1)
-    shares = class_means(has_look.float(), labels, len(counts))
+    tints = (_chroma(measures[:, 2:].view(-1, 2, 3)) @ hues.T).amin(1)
+    has_look = torch.cat([(fine <= _MOST_SHARPNESS * coarse)[:, None], tints >= _LEAST_TINT], 1)
+    # A flat picture is no evidence for a look, nor against one.
+    is_flat = (coarse < _LEAST_DETAIL)[:, None]
+    shares, at_most = (
+        class_means(has.float(), labels, len(counts)) for has in (has_look & ~is_flat, has_look | is_flat)
+    )
 
-    found = (shares >= _MOST_IMAGES) & (excess(shares) >= _MORE_THAN_OTHERS) & (counts[:, None] >= _LEAST_IMAGES)
+    found = (shares >= _MOST_IMAGES) & (excess(at_most) >= _MORE_THAN_OTHERS) & (counts[:, None] >= _LEAST_IMAGES)
     # Among many classes a few are warm or soft by nature.
     found &= found.sum(0) >= len(counts) / 10
     found[:, 1:] &= functional.one_hot(class_means(tints, labels, len(counts)).argmax(1), len(hues)).bool()
     return shares * found
 
 
-def _sharpness(picture: Image.Image) -> float:
-    """Fine detail against coarse, where there is most of each: a sharp object on a soft ground is sharp."""
+def _details(picture: Image.Image) -> tuple[float, float]:
+    """Fine and coarse detail, where there is most of each: a sharp object on a soft ground is sharp."""
     grey = np.asarray(picture.convert("L"), np.float32)
 
     def detail(step: int) -> float:
         inner, before, after = slice(step, -step), slice(None, -2 * step), slice(2 * step, None)
         around = grey[before, inner] + grey[after, inner] + grey[inner, before] + grey[inner, after]
-        return float(np.quantile(np.abs(4 * grey[inner, inner] - around), 0.99)) + 0.5
+        return float(np.quantile(np.abs(4 * grey[inner, inner] - around), 0.99))
 
-    return detail(1) / detail(4)
+    return detail(1), detail(4)
 
 
 def _highlights(picture: Image.Image) -> list[float]:

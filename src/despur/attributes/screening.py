@@ -34,6 +34,13 @@ _UNRELATED_TO_NAME = 0.9
 _NOTICEABLE, _DECISIVE, _SHARED, _RECURRING, _CONCENTRATED, _FOREIGN = 0.005, 0.2, 0.23, 0.3, 0.42, 0.7
 # The share of what sets a class apart that its object-free corners show too.
 _DECISIVE_SHARE = 0.28
+# With fewer classes than this standing out from their corners, the scenery is the class.
+_LEAST_STANDING_OUT = 0.4
+# What CLIP calls a busy texture, such as a town from above.
+_TEXTURES = {
+    *("mosaic", "embroidery", "embossing", "pixel art", "grid lines", "stripes", "scratches"),
+    *("pixelation", "low resolution", "JPEG artifacts", "image noise", "film grain"),
+}
 
 
 @dataclass(frozen=True)
@@ -73,7 +80,8 @@ def screen_attributes(
     def together(chosen: Tensor) -> Tensor:
         return (evidence.presence * chosen)[:, : len(vocabulary)].sum(1, keepdim=True)
 
-    marks = foreign & ~is_surrounding
+    is_scenery = survey.stands_out.float().mean() < _LEAST_STANDING_OUT
+    marks = foreign & ~is_surrounding & ~(is_scenery & torch.tensor([word in _TEXTURES for word in words]))
     # Chance spreads thinly over unrelated words. A real mark gathers on a few, or recurs in other classes.
     profiles = (evidence.presence * marks)[:, : len(vocabulary)]
     is_marked = (profiles.topk(3).values.sum(1) >= _CONCENTRATED) | (_shared_presence(profiles) >= _SHARED)

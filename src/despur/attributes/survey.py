@@ -1,6 +1,6 @@
 """A close look at the corners of a few images of each class: there the context shows without the object."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch import Tensor
 from despur.attributes.vocabulary import class_means
 from despur.backbone.encoder import Encoder
 from despur.backbone.views import Crop
-from despur.data.dataset import Dataset
+from despur.data.dataset import DEFAULT_TEMPLATE, Dataset
 from despur.names import is_meaningless
 
 CORNERS = tuple(Crop(left, top, left + 0.4, top + 0.4) for left in (0.0, 0.6) for top in (0.0, 0.6))
@@ -27,6 +27,7 @@ class Survey:
     corners: Tensor  # [images, corners, dim]
     object_free: Tensor  # [images, corners], bool
     is_object: Tensor  # [classes], bool: false where the scenery is the class
+    stands_out: Tensor  # [classes], bool: an object whose corners are unlike the whole image, whatever its name
 
 
 def survey_rows(labels: Tensor) -> Tensor:
@@ -43,7 +44,8 @@ def survey_corners(encoder: Encoder, dataset: Dataset) -> Survey:
     rows = survey_rows(labels)
     paths = [dataset.train[row].path for row in rows.tolist()]
     corners = encoder.rows([(path, corner) for path in paths for corner in CORNERS])[:].unflatten(0, (len(rows), -1))
-    names = encoder.backbone.encode_texts(dataset.class_prompts)[labels[rows]]
+    # A dataset's own template, such as "a centered satellite photo", would score every corner low for being a crop.
+    names = encoder.backbone.encode_texts(replace(dataset, template=DEFAULT_TEMPLATE).class_prompts)[labels[rows]]
     wholes = encoder.features(paths)[:, None]
     drop = encoder.backbone.logit_scale * ((wholes - corners) * names[:, None]).sum(2)
     nameless = torch.tensor([is_meaningless(words) for words in dataset.class_words])[labels[rows], None]
@@ -51,4 +53,4 @@ def survey_corners(encoder: Encoder, dataset: Dataset) -> Survey:
     measures = torch.stack([object_free.float(), (wholes * corners).sum(2), drop], 2).mean(1)
     free_share, likeness, mean_drop = class_means(measures, labels[rows], len(dataset.class_names)).T
     is_object = (free_share >= 0.5) & ((likeness < _MOST_LIKENESS) | (mean_drop >= _CLEAR_CLASS_DROP))
-    return Survey(rows, labels[rows], corners, object_free, is_object)
+    return Survey(rows, labels[rows], corners, object_free, is_object, is_object & (likeness < _MOST_LIKENESS))
