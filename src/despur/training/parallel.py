@@ -23,6 +23,8 @@ def process_group(use_cuda: bool = True) -> Iterator[None]:
 
     state = PartialState(cpu=not (use_cuda and torch.cuda.is_available()))
     yield
+    # A process that exits straight after an exchange can abort, while gloo's thread still holds the tensors.
+    wait_for_all()
     state.destroy_process_group()
 
 
