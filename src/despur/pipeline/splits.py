@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass, replace
 
 from despur.data.dataset import Dataset, Sample
+from despur.data.images import content_digest
 from despur.data.overlap import drop_overlap
 from despur.data.sampling import draw_shots
 
@@ -17,6 +18,7 @@ class Split:
     scored_as: str
     refit_on: tuple[Sample, ...]  # held-out images, which join the training images for the saved model
     notices: tuple[str, ...]
+    units: tuple[int, ...]  # for each of `trained`: copies and one subject's images share a number, and a fold
 
     @property
     def trained(self) -> tuple[Sample, ...]:
@@ -39,7 +41,9 @@ def split_dataset(dataset: Dataset, shots: int | None, seed: int) -> Split:
     if overlaps:
         example = f"{overlaps[0].path} is the same as {overlaps[0].same_as}"
         notices = (f"{len(overlaps):,} {scored_as} image(s) are also training images, and were not scored: {example}.",)
-    return Split(kept, scored_as, refit_on, notices)
+    numbers: dict[bytes, int] = {}
+    units = tuple(numbers.setdefault(content_digest(sample.path), len(numbers)) for sample in train + refit_on)
+    return Split(kept, scored_as, refit_on, notices, units)
 
 
 def _hold_out(samples: tuple[Sample, ...], seed: int) -> tuple[tuple[Sample, ...], tuple[Sample, ...]]:
