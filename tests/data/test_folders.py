@@ -50,11 +50,11 @@ def test_a_class_called_train(tmp_path, trains):
     assert load_dataset(tmp_path).class_names == ("bus", "car", "train")
 
 
-def test_images_outside_classes_and_splits_are_reported(tmp_path, capsys):
+def test_images_outside_classes_and_splits_are_reported(tmp_path):
     save_images(tmp_path, "train/a/1.png", "train/b/1.png", "test/1.png", "extra/1.png")
     dataset = load_dataset(tmp_path)
     assert (dataset.class_names, dataset.test) == (("a", "b"), ())
-    said = capsys.readouterr().err
+    said = " ".join(dataset.notices)
     assert "extra" in said
     assert f"1 images in {tmp_path / 'test'}" in said
 

@@ -82,6 +82,19 @@ def test_ambiguous_files_name_the_cause(load, text, message):
         load(text)
 
 
+def test_other_columns_and_the_subject(load, tmp_path):
+    dataset = load("Site,path,label,Patient ID,visit\nnorth,im/a.png,x,p1,v1\nsouth,im/c.png,y,,v2\n")
+    assert dataset.columns == ("Site", "visit")
+    assert [(each.columns, each.subject) for each in dataset.train] == [
+        (("north", "v1"), "p1"),
+        (("south", "v2"), None),
+    ]
+    by_visit = load_dataset(tmp_path / "list.csv", subject="Visit")
+    assert (by_visit.columns, by_visit.train[1].subject) == (("Site", "Patient ID"), "v2")
+    with pytest.raises(DespurError, match="no column 'ward'"):
+        load_dataset(tmp_path / "list.csv", subject="ward")
+
+
 def test_waterbirds_layout(tmp_path):
     save_images(tmp_path, "001.Gull/a.jpg", "002.Wren/b.jpg", "002.Wren/c.jpg")
     rows = "1,001.Gull/a.jpg,1,0,0,x\n2,002.Wren/b.jpg,0,0,1,x\n3,002.Wren/c.jpg,0,2,0,x\n"

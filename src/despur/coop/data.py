@@ -36,6 +36,8 @@ def _load(name: str, root: str) -> Dataset:
 def _load_own(path: Path) -> Dataset:
     """Copies of training images are not scored. A benchmark's official splits stay as they are."""
     dataset = load_dataset(path, for_training=False)
+    for notice in dataset.notices:
+        say(notice)
     return dataset if benchmark_in(absolute(path)) else drop_overlap(dataset)[0]
 
 

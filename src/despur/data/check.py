@@ -69,6 +69,7 @@ def _check_dataset(title: str, dataset: Dataset, decode: bool) -> Check:
             check.facts.append(f"{split}: {len(samples):,} images, {min(sizes):,} to {max(sizes):,} a class{in_groups}")
             if split == "train" and not min(sizes):
                 check.problems.append(f"{dataset.class_names[sizes.index(0)]!r} has no training image. Add some.")
+    check.facts += dataset.notices
     if notice := words_notice(dataset):
         check.facts.append(notice)
     paths = list(dict.fromkeys(sample.path for samples in dataset.splits.values() for sample in samples))

@@ -15,6 +15,8 @@ class Sample:
     path: str  # absolute; a str because a million Path objects are slow
     label: int
     group: str | None = None  # the context as the user gave it; a group is a class and a context
+    columns: tuple[str, ...] = ()  # its cells under `Dataset.columns`
+    subject: str | None = None  # the patient, video or the like, whose images must stay on one side of a split
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Dataset:
     val: tuple[Sample, ...] = ()
     test: tuple[Sample, ...] = ()
     template: str = DEFAULT_TEMPLATE
+    columns: tuple[str, ...] = ()  # a table's headings as typed, but for the path, label, split, group and subject
+    notices: tuple[str, ...] = ()  # what was left out or assumed, for commands to print and reports to show
 
     @property
     def class_prompts(self) -> list[str]:

@@ -8,7 +8,6 @@ from despur.data.dataset import Dataset, Sample, split_name
 from despur.errors import DespurError
 from despur.limits import MAX_CLASSES, check_count
 from despur.names import Spellings, name_to_words
-from despur.terminal import say
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".jp2"),
@@ -63,8 +62,9 @@ def natural_order(name: str) -> tuple[str, str]:
 
 
 def read_class_folders(root: Path) -> Dataset:
-    splits = _split_folders(root)
-    classes = _class_folders(splits["train"])
+    notices: list[str] = []
+    splits = _split_folders(root, notices)
+    classes = _class_folders(splits["train"], notices)
     if len(classes) < 2:
         found = f"only one class folder, {classes[0].name!r}" if classes else "no class folders"
         tables = sorted(path for path in root.iterdir() if path.suffix.lower() == ".csv")
@@ -78,7 +78,7 @@ def read_class_folders(root: Path) -> Dataset:
     spellings = Spellings(labels)
     samples: dict[str, list[Sample]] = {}
     for split, parent in splits.items():
-        for folder in classes if split == "train" else _class_folders(parent):
+        for folder in classes if split == "train" else _class_folders(parent, notices):
             images, name = find_images(folder), spellings.find(folder.name)
             if not images and split == "train":
                 raise DespurError(f"{folder} holds no images. Add some, or remove the folder.")
@@ -87,10 +87,10 @@ def read_class_folders(root: Path) -> Dataset:
             elif images:
                 raise DespurError(f"{folder} is not a class in {splits['train']}. Add it there, or remove it here.")
     train, val, test = (tuple(samples.get(split, ())) for split in ("train", "val", "test"))
-    return Dataset(root, tuple(labels), tuple(map(name_to_words, labels)), train, val, test)
+    return Dataset(root, tuple(labels), tuple(map(name_to_words, labels)), train, val, test, notices=tuple(notices))
 
 
-def _split_folders(root: Path) -> dict[str, Path]:
+def _split_folders(root: Path, notices: list[str]) -> dict[str, Path]:
     folders = folder_contents(root)[0]
     splits: dict[str, Path] = {}
     for folder in folders:
@@ -102,7 +102,9 @@ def _split_folders(root: Path) -> dict[str, Path]:
             raise DespurError(f"{root} has {nested[0].name}/ but no train/. Move the training classes into train/.")
         return {"train": root}
     if others:
-        say(f"Left out, because they are not train, val or test: {', '.join(f.name for f in others[:5])} in {root}")
+        notices.append(
+            f"Left out, because they are not train, val or test: {', '.join(f.name for f in others[:5])} in {root}"
+        )
     return splits
 
 
@@ -117,8 +119,8 @@ def _holds_classes(folder: Path) -> bool:
     return len(folders) > 1 or (bool(folders) and not images)
 
 
-def _class_folders(parent: Path) -> list[Path]:
+def _class_folders(parent: Path, notices: list[str]) -> list[Path]:
     folders, images = folder_contents(parent)
     if images and (folders or split_name(parent.name) in ("val", "test")):
-        say(f"Left out, because they are in no class folder: {len(images):,} images in {parent}")
+        notices.append(f"Left out, because they are in no class folder: {len(images):,} images in {parent}")
     return folders

@@ -4,16 +4,18 @@ import os
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from despur.data.dataset import SPLITS, Dataset, Sample, split_name
 from despur.data.folders import natural_order
-from despur.data.tables import Row, read_table
+from despur.data.tables import OTHER_HEADINGS, Row, Table, heading_key, read_csv, read_table
 from despur.errors import DespurError
 from despur.files import read_text
 from despur.limits import MAX_CLASSES, check_count, check_text
 from despur.names import loose, name_to_words
 
+_SUBJECT_HEADING = re.compile(r"(patient|subject|case|lesion|video) ?(id)?")
 _WATERBIRDS_CODES = {"y": ("landbird", "waterbird"), "place": ("land", "water"), "split": SPLITS}
 
 
@@ -51,11 +53,24 @@ def read_waterbirds(table: Path) -> Dataset:
                 raise DespurError(f"{table}, line {line}: {column} is {cells[column]!r}. Use {' or '.join(codes)}.")
             cells[column] = name
         rows.append(Row(line, cells | {"path": cells["img_filename"], "label": cells["y"], "group": cells["place"]}))
-    return _dataset(table, rows)
+    return _dataset(table, rows, [()] * len(rows))
 
 
-def read_listed(table: Path) -> Dataset:
-    return _dataset(table, read_table(table, ["path", "label"], ["split", "group"]))
+def read_listed(path: Path, subject: str | None = None) -> Dataset:
+    headings = {name: [name, *OTHER_HEADINGS.get(name, ())] for name in ("path", "label", "split", "group")}
+    table = read_csv(path, {name: headings[name] for name in ("path", "label")})
+    headings["subject"] = _subject_headings(table, subject)
+    places = {name: place for name in headings if (place := table.place(headings[name])) is not None}
+    others = [place for place, heading in enumerate(table.headings) if heading and place not in places.values()]
+    cells = [tuple(row[place] for place in others) for _, row in table.rows]
+    dataset = _dataset(path, table.named(places, ["path", "label"]), cells)
+    return replace(dataset, columns=tuple(table.headings[place] for place in others))
+
+
+def _subject_headings(table: Table, subject: str | None) -> list[str]:
+    if subject and table.place([subject]) is None:
+        raise DespurError(f"{table.path} has no column {subject!r}. Name one of: {', '.join(table.headings)}.")
+    return [subject] if subject else [each for each in table.headings if _SUBJECT_HEADING.fullmatch(heading_key(each))]
 
 
 def read_groups_column(table: Path, rows: Sequence[Row]) -> list[str]:
@@ -69,14 +84,14 @@ def read_groups_column(table: Path, rows: Sequence[Row]) -> list[str]:
     return groups
 
 
-def _dataset(table: Path, rows: Sequence[Row]) -> Dataset:
+def _dataset(table: Path, rows: Sequence[Row], others: Sequence[tuple[str, ...]]) -> Dataset:
     names = _class_names(table, rows)
     labels = {name: label for label, name in enumerate(names)}
     has_splits = any(row.cells.get("split") for row in rows)
     splits: dict[str, dict[str, Sample]] = {split: {} for split in SPLITS}
     ungrouped_lines: dict[str, int] = {}
     root = table.parent
-    for (line, cells), group in zip(rows, read_groups_column(table, rows), strict=True):
+    for (line, cells), group, columns in zip(rows, read_groups_column(table, rows), others, strict=True):
         split = split_name(cells["split"]) if has_splits else "train"
         if split is None:
             raise DespurError(f"{table}, line {line}: the split is {cells['split']!r}. Use train, val or test.")
@@ -85,8 +100,8 @@ def _dataset(table: Path, rows: Sequence[Row]) -> Dataset:
             raise DespurError(
                 f"{table}, line {line}: there is no file {cells['path'][:300]!r}. Give paths from the folder {root}."
             )
-        sample = Sample(path, labels[cells["label"]], group or None)
-        if splits[split].setdefault(path, sample) != sample:
+        sample = Sample(path, labels[cells["label"]], group or None, columns, cells.get("subject") or None)
+        if replace(splits[split].setdefault(path, sample), columns=columns) != sample:
             raise DespurError(f"{table}, line {line} lists {path} again with other values. Keep one of the rows.")
         if not group:
             ungrouped_lines.setdefault(split, line)

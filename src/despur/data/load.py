@@ -12,10 +12,17 @@ from despur.errors import DespurError
 _LAYOUTS = "Give a folder with one subfolder for each class, or a CSV file with the columns path and label."
 
 
-def load_dataset(path: str | Path, words: str | Path | None = None, for_training: bool = True) -> Dataset:
-    """Class folders, a CSV file, Waterbirds or a benchmark's folder. `words` is a file of words for the classes."""
+def load_dataset(
+    path: str | Path, words: str | Path | None = None, for_training: bool = True, subject: str | None = None
+) -> Dataset:
+    """Class folders, a table, Waterbirds or a benchmark's folder. Nothing is printed: see `Dataset.notices`.
+
+    `words` is a file of words for the classes, and `subject` the column that says whose image each is.
+    """
     path = absolute(path)
-    dataset = _read_layout(path)
+    dataset = _read_layout(path, subject)
+    if subject and not any(sample.subject for split in dataset.splits.values() for sample in split):
+        raise DespurError(f"{path} has no column {subject!r} with values. Give a table that names each subject.")
     if for_training:
         trained = {sample.label for sample in dataset.train}
         if absent := [name for label, name in enumerate(dataset.class_names) if label not in trained]:
@@ -24,7 +31,7 @@ def load_dataset(path: str | Path, words: str | Path | None = None, for_training
     return with_words(dataset, words_file) if words_file else dataset
 
 
-def _read_layout(path: Path) -> Dataset:
+def _read_layout(path: Path, subject: str | None) -> Dataset:
     if not path.exists():
         raise DespurError(f"{path} does not exist. {_LAYOUTS}")
     if path.is_dir():
@@ -38,4 +45,4 @@ def _read_layout(path: Path) -> Dataset:
         raise DespurError(f"{path} is an archive. Unpack it, and give the folder.")
     if path.suffix.lower() in IMAGE_SUFFIXES:
         raise DespurError(f"{path} is a single image. {_LAYOUTS}")
-    return read_waterbirds(path) if path.name == "metadata.csv" and is_waterbirds(path) else read_listed(path)
+    return read_waterbirds(path) if path.name == "metadata.csv" and is_waterbirds(path) else read_listed(path, subject)

@@ -29,7 +29,7 @@ def subsample_classes(dataset: Dataset, which: str) -> Dataset:
     count = len(dataset.class_names)
     start, stop = (0, math.ceil(count / 2)) if which == "base" else (math.ceil(count / 2), count)
     train, val, test = (
-        tuple(Sample(each.path, each.label - start, each.group) for each in split if start <= each.label < stop)
+        tuple(replace(each, label=each.label - start) for each in split if start <= each.label < stop)
         for split in dataset.splits.values()
     )
     names, words = dataset.class_names[start:stop], dataset.class_words[start:stop]

@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +28,34 @@ class Row(NamedTuple):
     cells: dict[str, str]
 
 
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    headings: list[str]  # as typed
+    rows: list[tuple[int, list[str]]]  # each row's line, and a cell for every heading
+
+    def place(self, headings: Iterable[str]) -> int | None:
+        """The column under the first of these headings that the table has."""
+        keys = list(map(heading_key, self.headings))
+        for key in map(heading_key, headings):
+            if keys.count(key) > 1:
+                raise DespurError(f"{self.path} has two columns called {key!r}. Rename or remove one.")
+            if key in keys:
+                return keys.index(key)
+        return None
+
+    def named(self, places: Mapping[str, int], required: Sequence[str]) -> list[Row]:
+        rows = [Row(line, {name: cells[place] for name, place in places.items()}) for line, cells in self.rows]
+        for line, cells in rows:
+            if empty := [name for name in required if not cells[name]]:
+                raise DespurError(f"{self.path}, line {line} has no {empty[0]}. Fill it in, or remove the row.")
+        return rows
+
+
+def heading_key(heading: str) -> str:
+    return loose(heading.lstrip("#"))
+
+
 def read_table(
     path: Path,
     required: Sequence[str],
@@ -34,28 +63,32 @@ def read_table(
     other_headings: Mapping[str, Sequence[str]] = OTHER_HEADINGS,
 ) -> list[Row]:
     """The named columns, as typed. Required cells are never empty; an optional column that is absent is left out."""
+    headings = {name: [loose(name), *other_headings.get(name, ())] for name in (*required, *optional)}
+    table = read_csv(path, {name: headings[name] for name in required})
+    places = {name: place for name in headings if (place := table.place(headings[name])) is not None}
+    return table.named(places, required)
+
+
+def read_csv(path: Path, required: Mapping[str, Sequence[str]]) -> Table:
+    """Every column. The header is the first line that has one of the headings of each `required` column."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise DespurError(f"{path} is a workbook. Save the sheet as CSV.")
     text = read_text(path)
-    headings = {name: [loose(name), *other_headings.get(name, ())] for name in (*required, *optional)}
-    separator, header_line, header = _find_header(path, text, {name: headings[name] for name in required})
-    places = {name: place for name in headings if (place := _place(headings[name], header, path)) is not None}
+    separator, header_line, header = _find_header(path, text, required)
+    width, lowered = len(header), [heading.lower() for heading in header]
     rows = []
     for line, cells in _records(path, text, separator, header_line):
-        if not any(cells) or all(cells[p : p + 1] and cells[p].lower() == header[p] for p in places.values()):
+        if not any(cells) or all(cell.lower() == heading for cell, heading in zip(cells, lowered, strict=False)):
             continue  # an empty row, or the header again where two files were joined
-        if any(cells[len(header) :]):
+        if any(cells[width:]):
             raise DespurError(
                 f"{path}, line {line} has more cells than the header. "
                 f"Put quotes round text that holds {separator!r}, or give every column a heading."
             )
-        row = Row(line, {name: cells[place] if place < len(cells) else "" for name, place in places.items()})
-        if empty := [name for name in required if not row.cells[name]]:
-            raise DespurError(f"{path}, line {line} has no {empty[0]}. Fill it in, or remove the row.")
-        rows.append(row)
+        rows.append((line, cells if len(cells) == width else (cells + [""] * width)[:width]))
     if not rows:
         raise DespurError(f"{path} has no rows below its header. Add one for each entry.")
-    return rows
+    return Table(path, header, rows)
 
 
 def table_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -105,18 +138,9 @@ def _find_header(path: Path, text: str, required: Mapping[str, Sequence[str]]) -
         for separator in _SEPARATORS:
             heads = line[: csv.field_size_limit()].rstrip().rstrip(separator)
             cells = next(csv.reader([heads], delimiter=separator, skipinitialspace=True))
-            header = [loose(cell.lstrip("#")) for cell in cells]
+            header = list(map(heading_key, cells))
             absent = [name for name, headings in required.items() if set(headings).isdisjoint(header)]
             if not absent:
-                return separator, number, header
+                return separator, number, [cell.strip() for cell in cells]
             missing = min(missing, absent, key=len)
     raise DespurError(f"{path} has no column {missing[0]!r}. Start it with the header {','.join(required)}.")
-
-
-def _place(headings: Sequence[str], header: list[str], path: Path) -> int | None:
-    for heading in headings:
-        if header.count(heading) > 1:
-            raise DespurError(f"{path} has two columns called {heading!r}. Rename or remove one.")
-        if heading in header:
-            return header.index(heading)
-    return None

@@ -46,7 +46,8 @@ def audit(
     dataset = load_dataset(data, words, for_training=False)
     predicted = read_predictions(absolute(predictions), dataset)
     tried = _attributes_to_try(dataset, attributes)
-    for notice in predicted.notices:
+    notices = [*dataset.notices, *predicted.notices]
+    for notice in notices:
         say(notice)
 
     backbone = backbone or DEFAULT_BACKBONE
@@ -62,7 +63,7 @@ def audit(
             answers=predicted.answers,
             slices=_slices(load_backbone(backbone, device), dataset, predicted, correct, tried),
             scores=score(correct, groups),
-            notices=predicted.notices,
+            notices=notices,
             command=shlex.join(command),
             settings={"backbone": backbone, "images": len(correct), "attributes tried": len(tried)},
         )
