@@ -72,3 +72,22 @@ def real_data():
     if not folder:
         pytest.skip("DESPUR_TEST_DATA does not name a folder of real datasets")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_dino(tmp_path_factory):
+    import timm
+    import torch
+    from timm.models._hub import save_for_hf
+
+    folder, sizes = (
+        tmp_path_factory.mktemp("tiny_dino"),
+        {"embed_dim": 24, "depth": 2, "num_heads": 2, "patch_size": 28},
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model = timm.create_model("vit_small_patch14_reg4_dinov2", img_size=224, init_values=0.7, **sizes)
+        for tensor in model.state_dict().values():
+            tensor += 0.05 * torch.randn_like(tensor)
+    save_for_hf(model, folder, model_args=sizes, safe_serialization=True)
+    return folder

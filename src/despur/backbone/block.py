@@ -1,4 +1,4 @@
-"""CLIP's transformer block with frozen weights, for both towers."""
+"""A transformer block with frozen weights, for every tower."""
 
 from typing import Any
 
@@ -31,18 +31,31 @@ class FrozenNorm:
 
 
 class FrozenBlock:
-    """The residual stream keeps the dtype it arrives in; products run in `dtype`."""
+    """Of open_clip's or timm's. The residual stream keeps the dtype it arrives in; products run in `dtype`."""
 
     def __init__(self, block: Any, device: torch.device, dtype: torch.dtype) -> None:
-        self.heads = block.attn.num_heads
-        self.norm_1, self.norm_2 = FrozenNorm(block.ln_1, device), FrozenNorm(block.ln_2, device)
-        self.qkv = FrozenLinear(block.attn.in_proj_weight, block.attn.in_proj_bias, device, dtype)
-        self.out = FrozenLinear(block.attn.out_proj.weight, block.attn.out_proj.bias, device, dtype)
+        attention, mlp = block.attn, block.mlp
+        if isinstance(block, ResidualAttentionBlock):
+            norms, qkv, activation = (
+                (block.ln_1, block.ln_2),
+                (attention.in_proj_weight, attention.in_proj_bias),
+                mlp.gelu,
+            )
+            out, expand, contract, gains = attention.out_proj, mlp.c_fc, mlp.c_proj, [1.0, 1.0]
+        else:
+            norms, qkv, activation = (block.norm1, block.norm2), (attention.qkv.weight, attention.qkv.bias), mlp.act
+            out, expand, contract = attention.proj, mlp.fc1, mlp.fc2
+            gains = [getattr(layer_scale, "gamma", 1.0) for layer_scale in (block.ls1, block.ls2)]
+        self.heads = attention.num_heads
+        self.norm_1, self.norm_2 = (FrozenNorm(norm, device) for norm in norms)
+        self.qkv = FrozenLinear(*qkv, device, dtype)
+        self.out = FrozenLinear((out.weight.T * gains[0]).T, out.bias * gains[0], device, dtype)
         # QuickGELU(x) = SiLU(sx)/s, so scaling the weights leaves one kernel in place of three.
-        self.activation = None if isinstance(block.mlp.gelu, QuickGELU) else block.mlp.gelu
-        slope = 1.0 if self.activation else _QUICK_GELU_SLOPE
-        self.expand = FrozenLinear(block.mlp.c_fc.weight * slope, block.mlp.c_fc.bias * slope, device, dtype)
-        self.contract = FrozenLinear(block.mlp.c_proj.weight / slope, block.mlp.c_proj.bias, device, dtype)
+        self.activation, slope = (
+            (nn.SiLU(), _QUICK_GELU_SLOPE) if isinstance(activation, QuickGELU) else (activation, 1.0)
+        )
+        self.expand = FrozenLinear(expand.weight * slope, expand.bias * slope, device, dtype)
+        self.contract = FrozenLinear((contract.weight.T * gains[1]).T / slope, contract.bias * gains[1], device, dtype)
 
     def __call__(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         return self.finish(x, self.attend(self.qkv(self.norm_1(x)), mask))
@@ -63,4 +76,4 @@ class FrozenBlock:
         return x + self.mlp(self.norm_2(x))
 
     def mlp(self, x: Tensor) -> Tensor:
-        return self.contract(self.activation(self.expand(x)) if self.activation else self.expand.then_silu(x))
+        return self.contract(self.expand.then(self.activation, x))

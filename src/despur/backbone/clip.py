@@ -11,14 +11,23 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from despur.backbone.cache import KEY_BYTES, RowCache
 from despur.backbone.hardware import choose_device, choose_dtype
 from despur.backbone.image_tower import ImageTower, has_plain_image_tower
-from despur.backbone.text_tower import TextTower, has_plain_text_tower
-from despur.backbone.weights import load_weights
+from despur.backbone.text_tower import (
+    BidirectionalTextTower,
+    TextTower,
+    has_plain_bidirectional_tower,
+    has_plain_text_tower,
+)
+from despur.backbone.timm_tower import TimmTower, is_plain_timm_tower
+from despur.backbone.weights import fingerprint_of, load_weights
 from despur.errors import DespurError
+from despur.files import cache_root
+from despur.terminal import progress
 
 DEFAULT_BACKBONE = "ViT-B/16"
-_TEXTS_PER_BATCH = 256
+_TEXTS_PER_BATCH, _PADDED_TEXTS_PER_BATCH = 256, 16
 
 
 class Backbone:
@@ -31,6 +40,11 @@ class Backbone:
         self.preprocessing = PreprocessCfg(**model.visual.preprocess_cfg)
         self.image_size: int = max(self.preprocessing.input_size[1:])
         self.pixels: Callable[[Image.Image], Tensor] = image_transform_v2(self.preprocessing, is_train=False)
+        trunk = getattr(model.visual, "trunk", None)
+        grid = (
+            trunk.patch_embed.grid_size if is_plain_timm_tower(trunk) else getattr(model.visual, "grid_size", (14, 14))
+        )
+        self.tokens_per_image: int = grid[0] * grid[1] + 1
         self._text_features: dict[str, Tensor] = {}
 
     @cached_property
@@ -39,10 +53,16 @@ class Backbone:
         quick_gelu = any(type(module).__name__ == "QuickGELU" for module in self.model.visual.modules())
         settings = self.preprocessing
         recipe = [quick_gelu, settings.input_size, *settings.mean, *settings.std]
-        digest = hashlib.sha256(repr([*recipe, settings.interpolation, settings.resize_mode]).encode())
-        for tensor in self.model.visual.state_dict().values():
-            digest.update(tensor.cpu().contiguous().numpy())
-        return digest.hexdigest()[:24]
+        return fingerprint_of(
+            [*recipe, settings.interpolation, settings.resize_mode], self.model.visual.state_dict().values()
+        )
+
+    @cached_property
+    def text_fingerprint(self) -> str:
+        """Of the text tower's weights and activation."""
+        activations = {type(module).__name__ for module in self.model.modules() if "GELU" in type(module).__name__}
+        weights = (tensor for name, tensor in self.model.state_dict().items() if not name.startswith("visual."))
+        return fingerprint_of(sorted(activations), weights)
 
     @cached_property
     def text_tower(self) -> TextTower:
@@ -63,24 +83,62 @@ class Backbone:
             if tuned_blocks > len(tower.blocks):
                 raise DespurError(f"{self.name} has {len(tower.blocks)} blocks. Tune at most that many.")
             return lambda pixels: tower.trunk(pixels, tuned_blocks)
-        encode = self.image_tower if has_plain_image_tower(self.model.visual) else self._stock("encode_image")
+        encode = self._whole_image_tower
         return lambda pixels: functional.normalize(encode(pixels), dim=-1)
+
+    @cached_property
+    def _whole_image_tower(self) -> Callable[[Tensor], Tensor]:
+        visual = self.model.visual
+        if has_plain_image_tower(visual):
+            return self.image_tower
+        if not is_plain_timm_tower(getattr(visual, "trunk", None)):
+            return self._stock(self.model.to(self.device).encode_image)
+        tower = TimmTower(visual.trunk, self.device, self.dtype)
+        pool = self._stock(lambda tokens: visual.head(visual.trunk.forward_head(tokens)))
+        visual.to(self.device)
+        return lambda pixels: pool(tower.tokens(tower.embed(pixels)))
 
     @torch.no_grad()
     def encode_texts(self, texts: Sequence[str]) -> Tensor:
         """[texts, dim]: unit fp32 features on the CPU."""
         # Sorted neighbours share the longest prefixes.
-        new = sorted(set(texts) - self._text_features.keys())
-        for start in range(0, len(new), _TEXTS_PER_BATCH):
-            encode = self.text_tower.encode if has_plain_text_tower(self.model) else self._stock("encode_text")
-            batch = new[start : start + _TEXTS_PER_BATCH]
-            features = functional.normalize(encode(self.tokenizer(batch)), dim=-1).cpu()
-            self._text_features.update(zip(batch, features, strict=True))
+        if new := sorted(set(texts) - self._text_features.keys()):
+            encode = self._encode_packed if has_plain_text_tower(self.model) else self._encode_padded
+            self._text_features.update(zip(new, functional.normalize(encode(new), dim=-1), strict=True))
         return torch.stack([self._text_features[text] for text in texts]) if texts else torch.empty(0, self.dim)
 
-    def _stock(self, method: str) -> Callable[[Tensor], Tensor]:
-        encode = getattr(self.model.to(self.device), method)
+    def _encode_packed(self, texts: list[str]) -> Tensor:
+        batches = (texts[start : start + _TEXTS_PER_BATCH] for start in range(0, len(texts), _TEXTS_PER_BATCH))
+        return torch.cat([self.text_tower.encode(self.tokenizer(batch)).cpu() for batch in batches])
 
+    def _encode_padded(self, texts: list[str]) -> Tensor:
+        """A tower that reads the padding too spends a third of an image's time on each text, so these are cached."""
+        keys = [hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:KEY_BYTES] for text in texts]
+        cache = self._text_cache
+        cache.refresh()
+        missing = [(key, text) for key, text in zip(keys, texts, strict=True) if key not in cache]
+        if missing:
+            rows = []
+            with progress("Encoding words", len(missing)) as advance:
+                for tokens in self.tokenizer([text for _, text in missing]).split(_PADDED_TEXTS_PER_BATCH):
+                    rows.append(self._padded_text_tower(tokens).cpu())
+                    advance(len(tokens))
+            cache.add([key for key, _ in missing], torch.cat(rows))
+            cache.refresh()
+        return cache.rows(keys)[:]
+
+    @cached_property
+    def _text_cache(self) -> RowCache:
+        precision = str(self.dtype).removeprefix("torch.")
+        return RowCache(cache_root() / "texts" / f"{self.text_fingerprint}-{precision}")
+
+    @cached_property
+    def _padded_text_tower(self) -> Callable[[Tensor], Tensor]:
+        if has_plain_bidirectional_tower(self.model):
+            return BidirectionalTextTower(self.model.text, self.device, self.dtype)
+        return self._stock(self.model.to(self.device).encode_text)
+
+    def _stock(self, encode: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
         def run(inputs: Tensor) -> Tensor:
             with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
                 return encode(inputs.to(self.device)).float()

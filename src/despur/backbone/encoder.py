@@ -5,15 +5,16 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Generic, Protocol
 
 import torch
 from PIL import Image
 from torch import Tensor, distributed
+from typing_extensions import TypeVar
 
 from despur.backbone.cache import KEY_BYTES, CachedRows, RowCache
 from despur.backbone.clip import Backbone
-from despur.backbone.views import Centre, View
+from despur.backbone.views import Centre, Crop, View
 from despur.data.images import content_digest, open_image
 from despur.files import cache_root
 from despur.terminal import progress
@@ -22,6 +23,7 @@ Item = tuple[str, View]
 Job = TypeVar("Job")
 
 CENTRE = Centre()
+WHOLE = Crop(0.0, 0.0, 1.0, 1.0)  # squashed, so that nothing at the edges is lost
 _CACHE_FORMAT = 1
 _SECONDS_BETWEEN_SAVES = 15
 _MAX_SHARD_BYTES = 128 * 2**20
@@ -32,8 +34,29 @@ _GPU_BATCH_SIZE = 64
 _DECODE_MARGIN = 2
 
 
-class Encoder:
-    def __init__(self, backbone: Backbone) -> None:
+class ImageModel(Protocol):
+    """Anything that turns a picture into a row of numbers."""
+
+    device: torch.device
+    dtype: torch.dtype
+    dim: int
+    image_size: int
+    tokens_per_image: int
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    @property
+    def pixels(self) -> Callable[[Image.Image], Tensor]: ...
+
+    def image_encoder(self, tuned_blocks: int = 0) -> Callable[[Tensor], Tensor]: ...
+
+
+Model = TypeVar("Model", bound=ImageModel, default=Backbone)
+
+
+class Encoder(Generic[Model]):
+    def __init__(self, backbone: Model) -> None:
         self.backbone = backbone
         self.encoded_count = 0
         self._caches: dict[int, RowCache] = {}
@@ -85,8 +108,7 @@ class Encoder:
     def _batch_size(self) -> int:
         if self.backbone.device.type != "cpu":
             return _GPU_BATCH_SIZE
-        rows, columns = getattr(self.backbone.model.visual, "grid_size", (14, 14))
-        return max(_CPU_TOKENS_PER_BATCH // (rows * columns + 1), 1)
+        return max(_CPU_TOKENS_PER_BATCH // self.backbone.tokens_per_image, 1)
 
     def _cache(self, tuned_blocks: int) -> RowCache:
         if tuned_blocks not in self._caches:

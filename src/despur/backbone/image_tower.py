@@ -21,6 +21,12 @@ def has_plain_image_tower(visual: Any) -> bool:
     )
 
 
+def cut_into_patches(pixels: Tensor, patch_size: tuple[int, int]) -> Tensor:
+    """[images, 3, height, width] -> [images, patches, 3 × patch height × patch width]"""
+    height, width = patch_size
+    return pixels.unfold(2, height, height).unfold(3, width, width).permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(1, 2)
+
+
 class ClassTokenBlock(FrozenBlock):
     """The last block, of which only the class token is read: no key or value is ever formed."""
 
@@ -72,9 +78,7 @@ class ImageTower:
 
     def trunk(self, pixels: Tensor, tuned_blocks: int) -> Tensor:
         """[images, 3, height, width] -> [images, tokens, width], before the last `tuned_blocks` blocks."""
-        height, width = self.patch_size
-        patches = pixels.unfold(2, height, height).unfold(3, width, width)
-        patches = patches.permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(1, 2)
+        patches = cut_into_patches(pixels, self.patch_size)
         x = self.first_norm(functional.pad(self.patches(patches), (0, 0, 1, 0)) + self.offsets)
         for block in self.blocks[:-tuned_blocks]:
             x = block(x)

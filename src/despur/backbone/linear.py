@@ -4,8 +4,10 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
+
+_FUSED: dict[type, str] = {nn.SiLU: "swish", nn.GELU: "gelu"}
 
 
 class FrozenLinear:
@@ -31,10 +33,12 @@ class FrozenLinear:
         x = x.to(self.dtype)
         return _PackedProduct.apply(x, self) if self.packed else functional.linear(x, self.weight, self.bias)
 
-    def then_silu(self, x: Tensor) -> Tensor:
-        if self.packed and not x.requires_grad:
-            return _onednn_linear(x.to(self.dtype), self.weight, self.bias, "swish")
-        return functional.silu(self(x))
+    def then(self, activation: nn.Module, x: Tensor) -> Tensor:
+        """activation(self(x)), in one kernel where there is one."""
+        if self.packed and not x.requires_grad and (fused := _FUSED.get(type(activation))):
+            form = getattr(activation, "approximate", "")
+            return _onednn_linear(x.to(self.dtype), self.weight, self.bias, fused, form)
+        return activation(self(x))
 
 
 def _onednn_supports(dtype: torch.dtype) -> bool:
@@ -43,8 +47,8 @@ def _onednn_supports(dtype: torch.dtype) -> bool:
     return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
-def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str = "none") -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, activation, [], "")
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str = "none", form: str = "") -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, activation, [], form)
 
 
 class _PackedProduct(torch.autograd.Function):

@@ -4,12 +4,14 @@ Padding is dropped, a beginning that prompts share is computed once, and the las
 """
 
 import math
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
 import torch
 from open_clip import CLIP
+from open_clip.transformer import TextTransformer
 from torch import Tensor, nn
 
 from despur.backbone.block import FrozenBlock, FrozenNorm, has_plain_blocks
@@ -88,6 +90,36 @@ class TextTower:
         lengths = (tokens.argmax(1) + 1).tolist()  # the end token has the highest id
         packing = self.pack([row[:length] for row, length in zip(tokens.tolist(), lengths, strict=True)])
         return self(self.embed(tokens[:, : max(lengths)]), packing)
+
+
+def has_plain_bidirectional_tower(model: Any) -> bool:
+    text: Any = getattr(model, "text", None)
+    return (
+        type(text) is TextTransformer
+        and text.pool_type == "last"
+        and text.attn_mask is None
+        and text.cls_emb is None
+        and not text.use_pad_mask
+        and isinstance(text.text_projection, nn.Linear)
+        and has_plain_blocks(text.transformer)
+    )
+
+
+class BidirectionalTextTower:
+    """SigLIP's. Every token sees the padding, so none can be dropped before the last block."""
+
+    def __init__(self, text: Any, device: torch.device, dtype: torch.dtype) -> None:
+        self.text, self.device = text, device
+        self.blocks = [FrozenBlock(block, device, dtype) for block in text.transformer.resblocks]
+        self.final_norm, self.projection = FrozenNorm(text.ln_final, device), deepcopy(text.text_projection).to(device)
+
+    def __call__(self, tokens: Tensor) -> Tensor:
+        table, positions = self.text.token_embedding.weight, self.text.positional_embedding
+        x = (table[tokens.to(table.device)] + positions).to(self.device)
+        *blocks, last = self.blocks
+        for block in blocks:
+            x = block(x)
+        return self.projection(self.final_norm(last.finish(x[:, -1], last.attend(last.qkv(last.norm_1(x)))[:, -1])))
 
 
 def _common_length(some: list[int], others: list[int]) -> int:

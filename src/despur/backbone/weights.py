@@ -1,21 +1,27 @@
 """From a backbone's name to open_clip's model, with the activation that its weights were trained with."""
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import open_clip
-from torch import nn
+import torch
+from huggingface_hub import hf_hub_download
+from open_clip.tokenizer import canonicalize_text
+from tokenizers import Tokenizer
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from despur.errors import DespurError
 
 
-class _SkipRandomInit(TorchFunctionMode):
+class SkipRandomInit(TorchFunctionMode):
     """Drawing weights that the checkpoint then overwrites would take most of the loading time."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func.__name__ in ("normal_", "uniform_", "kaiming_uniform_"):
+        if func.__name__ in ("normal_", "uniform_", "kaiming_uniform_", "erfinv_"):
             return args[0] if args else kwargs["tensor"]
         return func(*args, **(kwargs or {}))
 
@@ -43,11 +49,47 @@ def load_weights(name: str) -> tuple[nn.Module, Any]:
     """The frozen fp32 model on the CPU, and its tokenizer."""
     model_name, tag = resolve_name(name)
     try:
-        with _SkipRandomInit():
+        with SkipRandomInit():
             model = open_clip.create_model(model_name, tag, require_pretrained=True)
-        return model.eval().requires_grad_(False), open_clip.get_tokenizer(model_name)
+        return model.eval().requires_grad_(False), _tokenizer(model_name)
     except Exception as error:  # open_clip passes on whatever the hub or a file format raises
         raise DespurError(
             f"The backbone '{name}' did not load ({str(error).splitlines()[0]}). "
             "Check the network, or name a folder with open_clip_config.json and the weights."
         ) from error
+
+
+def fingerprint_of(recipe: object, weights: Iterable[Tensor]) -> str:
+    digest = hashlib.sha256(repr(recipe).encode())
+    for tensor in weights:
+        digest.update(tensor.cpu().contiguous().numpy())
+    return digest.hexdigest()[:24]
+
+
+def _tokenizer(model_name: str) -> Any:
+    text = (open_clip.get_model_config(model_name) or {}).get("text_cfg", {})
+    if "siglip2" not in text.get("hf_tokenizer_name", "").lower():
+        return open_clip.get_tokenizer(model_name)
+    # open_clip's own needs transformers, which looks for a config.json that these repositories lack.
+    folder = model_name.removeprefix("local-dir:")
+    file = (
+        f"{folder}/tokenizer.json"
+        if folder != model_name
+        else hf_hub_download(text["hf_tokenizer_name"], "tokenizer.json")
+    )
+    return _SigLIP2Tokenizer(file, text["context_length"])
+
+
+class _SigLIP2Tokenizer:
+    def __init__(self, file: str, context_length: int) -> None:
+        self._file, self.context_length = file, context_length
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        tokenizer = Tokenizer.from_file(self._file)
+        tokenizer.enable_truncation(self.context_length)
+        tokenizer.enable_padding(length=self.context_length, pad_id=0)
+        return tokenizer
+
+    def __call__(self, texts: Sequence[str]) -> Tensor:
+        return torch.tensor([self._tokenizer.encode(canonicalize_text(text)).ids for text in texts])

@@ -29,8 +29,8 @@ class LowRank(nn.Module):
         x = x.to(self.frozen.dtype)
         return self.frozen(x) + x @ self.down.to(x) @ self.up.to(x)
 
-    def then_silu(self, x: Tensor) -> Tensor:
-        return functional.silu(self(x))
+    def then(self, activation: nn.Module, x: Tensor) -> Tensor:
+        return activation(self(x))
 
     def squared_size(self) -> Tensor:
         """Of the update's Frobenius norm, without forming the update."""

@@ -1,0 +1,137 @@
+"""An image as its object alone and its surroundings alone, from a self-supervised vision transformer.
+
+Each view is a pass that is given only its own patches. Picking patches out of one pass over the whole image would leak
+the object into the surroundings.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+from torchvision.transforms.functional import normalize, to_tensor
+
+from despur.backbone.timm_tower import TimmTower, is_plain_timm_tower
+from despur.backbone.weights import SkipRandomInit, fingerprint_of
+from despur.errors import DespurError
+
+# The small model finds the object as well as the large one, at a quarter of the cost.
+_NAMED = {"dinov2": ("vit_small_patch14_reg4_dinov2.lvd142m", "vit_base_patch14_reg4_dinov2.lvd142m")}
+_SIDE = 224
+_OBJECT_SHARE, _SURROUNDINGS_SHARE = 56 / 256, 100 / 256
+
+
+@dataclass(frozen=True)
+class ObjectViews:
+    object: Tensor  # [images, dim], unit length
+    attention: Tensor  # [images, patches]
+    outline: Tensor  # [images, dim]: the whole image, to the model that sees the surroundings
+    surroundings: Tensor  # [images, dim]; it has no columns if it was not asked for
+
+
+@dataclass(frozen=True)
+class ObjectBackbone:
+    """`finder` gives the mask and the surroundings, and `reader` the object. They may be one model."""
+
+    name: str
+    finder: Any
+    reader: Any
+    device: torch.device
+    dtype: torch.dtype
+    with_surroundings: bool = True
+    image_size: int = _SIDE
+    tokens_per_image: int = 100
+
+    @property
+    def _widths(self) -> list[int]:
+        finder = self.finder.embed_dim
+        return [self.reader.embed_dim, self.finder.patch_embed.num_patches, finder, finder * self.with_surroundings]
+
+    @property
+    def dim(self) -> int:
+        return sum(self._widths)
+
+    @cached_property
+    def weights_fingerprint(self) -> str:
+        weights = [tensor for model in (self.finder, self.reader) for tensor in model.state_dict().values()]
+        return fingerprint_of([_SIDE, _OBJECT_SHARE, _SURROUNDINGS_SHARE], weights)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.weights_fingerprint + "-object" * (not self.with_surroundings)
+
+    def pixels(self, image: Image.Image) -> Tensor:
+        """From 0 to 1: each model has its own normalisation."""
+        return to_tensor(image)
+
+    def split(self, rows: Tensor) -> ObjectViews:
+        return ObjectViews(*rows.split(self._widths, 1))
+
+    def image_encoder(self, tuned_blocks: int = 0) -> Callable[[Tensor], Tensor]:
+        finder, reader = self._towers
+
+        def encode(pixels: Tensor) -> Tensor:
+            found, read = (
+                normalize(pixels, model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
+                for model in (self.finder, self.reader)
+            )
+            outline, attention = finder.class_token(finder.embed(found))
+            attention = _smoothed(attention)
+            views = [reader.class_token(reader.embed(read, object_patches(attention)))[0], outline]
+            if self.with_surroundings:
+                views.append(finder.class_token(finder.embed(found, surrounding_patches(attention)))[0])
+            first, *others = (functional.normalize(view, dim=1) for view in views)
+            return torch.cat([first, attention, *others], 1)
+
+        return encode
+
+    @cached_property
+    def _towers(self) -> tuple[TimmTower, TimmTower]:
+        finder = TimmTower(self.finder, self.device, self.dtype)
+        return finder, finder if self.reader is self.finder else TimmTower(self.reader, self.device, self.dtype)
+
+
+def object_patches(attention: Tensor) -> Tensor:
+    """[images, count]"""
+    return attention.topk(round(_OBJECT_SHARE * attention.shape[1])).indices
+
+
+def surrounding_patches(attention: Tensor) -> Tensor:
+    """[images, count]: those farthest from the object's."""
+    side = torch.arange(round(attention.shape[1] ** 0.5), device=attention.device).float()
+    places = torch.cartesian_prod(side, side)
+    distances = (places[:, None] - places).norm(dim=2)[object_patches(attention)].amin(1)
+    return (distances - attention).topk(round(_SURROUNDINGS_SHARE * attention.shape[1])).indices
+
+
+def _smoothed(attention: Tensor) -> Tensor:
+    grid = attention.unflatten(1, (1, -1, round(attention.shape[1] ** 0.5)))
+    padded = functional.pad(grid, (1, 1, 1, 1), mode="replicate")
+    return functional.avg_pool2d(functional.avg_pool2d(padded, 2, 1), 2, 1).flatten(1)
+
+
+def load_object_backbone(name: str, device: torch.device, dtype: torch.dtype) -> ObjectBackbone:
+    """`dinov2`, or a timm name or folder of a vision transformer with a class token."""
+    models = [_load(each) for each in _NAMED.get(name.lower(), (name,))]
+    return ObjectBackbone(name, models[0], models[-1], device, dtype)
+
+
+def _load(name: str) -> Any:
+    remedy = "Give --object-backbone dinov2, a timm vision transformer's name or folder, or none."
+    try:
+        with SkipRandomInit():
+            source = f"local-dir:{name}" if Path(name).is_dir() else name
+            model = timm.create_model(source, pretrained=True, img_size=_SIDE, num_classes=0)
+    except Exception as error:  # timm passes on whatever the hub or a file format raises
+        raise DespurError(
+            f"The object backbone '{name}' did not load ({str(error).splitlines()[0]}). {remedy}"
+        ) from error
+    if not is_plain_timm_tower(model) or model.cls_token is None:
+        raise DespurError(f"'{name}' is no plain vision transformer with a class token. {remedy}")
+    return model.eval().requires_grad_(False)
