@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from despur.terminal import printable
+from despur.terminal import escape_what_stdout_lacks, printable
 
 
 class DespurError(ValueError):
@@ -17,6 +17,7 @@ def plain_errors() -> Iterator[None]:
     """Run a command, and end it with one line instead of a traceback."""
     # Importing torch makes millions of lasting objects, and collecting among them takes a quarter of start-up.
     gc.set_threshold(200_000)
+    escape_what_stdout_lacks()
     try:
         yield
     except DespurError as error:

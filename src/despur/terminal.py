@@ -1,5 +1,6 @@
 """Messages and progress bars. Both go to stderr, which leaves stdout to results."""
 
+import io
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +13,12 @@ _SECONDS_BETWEEN_LOG_LINES = 15
 def printable(text: str) -> str:
     """Escape control characters, so that a user's text cannot drive the terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def escape_what_stdout_lacks() -> None:
+    """As Python does for stderr. A Windows pipe has a code page that cannot spell most scripts."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def say(message: str) -> None:

@@ -130,7 +130,7 @@ def test_missing_inputs_are_named_before_training(run):
         run("out", "SAS", pairs)
     with pytest.raises(DespurError, match=r"TRAINER\.GROUPDRO\.GROUPS"):
         run("out", "GroupDRO")
-    assert "epoch [" not in log_of(run.folder / "out")
+    assert not (run.folder / "out").exists()
     assert results(run("out", "SAS", run.given))["total"] == 24
 
 

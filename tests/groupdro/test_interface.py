@@ -93,5 +93,5 @@ def test_the_command_loads_no_pickle_and_spares_another_commands_results(tmp_pat
     with pytest.raises(DespurError, match=r"g\.npy .* needs \.astype\(str\)"):
         run_command(tmp_path, G.astype(object))
     (tmp_path / "results.json").write_text("{}")
-    with pytest.raises(DespurError, match="another command's results"):
+    with pytest.raises(DespurError, match="not as despur embeddings wrote it"):
         run_command(tmp_path, G, "--out", tmp_path)

@@ -1,9 +1,11 @@
 import json
+import sys
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from despur.cli.main import main
 from despur.pipeline.run import run
 from despur.pseudo.folder import attribute_folder
 
@@ -39,3 +41,14 @@ def out(tmp_path):
 @pytest.fixture
 def start(photos, out, tiny_clip):
     return lambda **options: run(photos, out, **{"backbone": str(tiny_clip), "precision": "fp32"} | options)
+
+
+@pytest.fixture
+def command(monkeypatch):
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["despur", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code
+
+    return call

@@ -6,18 +6,6 @@ import sys
 import pytest
 
 import despur
-from despur.cli.main import main
-
-
-@pytest.fixture
-def command(monkeypatch):
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["despur", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code
-
-    return call
 
 
 def test_help_does_not_import_torch():

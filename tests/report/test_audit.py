@@ -151,7 +151,7 @@ def test_the_command_and_its_report(fails_on_red, tiny_clip, tmp_path, visit):  
 
 def test_another_commands_report_is_not_overwritten(fails_on_red, tiny_clip, tmp_path):
     (tmp_path / "report.html").write_text("mine")
-    with pytest.raises(DespurError, match="another folder"):
+    with pytest.raises(DespurError, match="not as despur audit wrote it"):
         audit(*fails_on_red, out=tmp_path, backbone=str(tiny_clip))
     assert (tmp_path / "report.html").read_text() == "mine"
 

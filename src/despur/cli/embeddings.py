@@ -9,8 +9,6 @@ import typer
 from despur.errors import DespurError
 from despur.terminal import say
 
-_SHARED_NAMES = "report.html", "results.json"
-
 
 def embeddings(
     embeddings: Annotated[Path, typer.Argument(help="A .npy file of [rows, features].")],
@@ -28,19 +26,22 @@ def embeddings(
 
     from despur.files import write_bytes, write_json
     from despur.groupdro import GroupDROConfig, GroupDRODetector
+    from despur.pipeline.ownership import Outputs
 
-    if out and not (out / "head.safetensors").exists() and any((out / name).exists() for name in _SHARED_NAMES):
-        raise DespurError(f"{out} holds another command's results. Choose another folder for --out.")
+    outputs = Outputs(out, "despur embeddings") if out else None
+    if outputs:
+        outputs.check("head.safetensors", "results.json", "report.html")
     config = GroupDROConfig(n_epochs=epochs, batch_size=batch_size, lr=lr, hidden_dim=hidden_dim, seed=seed)
     detector = GroupDRODetector(config).fit(*map(_open_array, (embeddings, labels, groups)))
     print(detector.summary())
-    if out is None:
+    if outputs is None:
         return
     assert detector.model_ is not None
-    write_bytes(out / "head.safetensors", save(detector.model_.state_dict()))
-    write_json(out / "results.json", _as_json(detector.get_report() | {"classes": detector.classes_}))
-    detector.generate_report(out / "report.html")
-    say(f"Report: {out / 'report.html'}")
+    with outputs.writing() as into:
+        write_bytes(into / "head.safetensors", save(detector.model_.state_dict()))
+        write_json(into / "results.json", _as_json(detector.get_report() | {"classes": detector.classes_}))
+        detector.generate_report(into / "report.html")
+    say(f"Report: {outputs.folder / 'report.html'}")
 
 
 def _open_array(path: Path) -> Any:

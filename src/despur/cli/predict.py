@@ -36,12 +36,18 @@ def predict(
     """Classify images with a run's model."""
     from despur.data.tables import table_text, write_table
     from despur.pipeline.classifier import Prediction, load
+    from despur.pipeline.ownership import Outputs
 
+    if out:
+        outputs = Outputs(out.parent, "despur predict")
+        outputs.check(out.name)
     predictions = load(folder, backbone, device).predict(images, top_k, classes)
     rows = [(path, label, round(confidence, 4)) for path, label, confidence in predictions]
     if out:
-        write_table(out, Prediction._fields, rows)
+        with outputs.writing() as into:
+            write_table(into / out.name, Prediction._fields, rows)
         say(f"Wrote {len(rows):,} rows to {out}.")
-    else:
-        lines = table_text(Prediction._fields, rows).splitlines()
-        print("\n".join(map(printable, lines) if sys.stdout.isatty() else lines))
+    elif sys.stdout.isatty():
+        print("\n".join(map(printable, table_text(Prediction._fields, rows).splitlines())))
+    else:  # a table in a pipe is data, so it is UTF-8 like the file, whatever the code page
+        typer.echo(table_text(Prediction._fields, rows).encode(errors="backslashreplace"), nl=False)

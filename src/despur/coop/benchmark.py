@@ -17,6 +17,7 @@ from despur.coop.train import test, train
 from despur.errors import DespurError
 from despur.files import read_json, write_text
 from despur.names import folder_name
+from despur.pipeline.ownership import Outputs
 from despur.terminal import say
 from despur.training.parallel import is_main, process_group, wait_for_all
 
@@ -55,8 +56,9 @@ def run_benchmark(
         stem = f"{'+'.join(dict.fromkeys(job.trainer for job in jobs))}_{name}_shots_{jobs[0].shots}"
         if not is_main():
             return ""
-    for suffix, render in (("md", as_markdown), ("csv", as_csv), ("tex", as_latex)):
-        write_text(out / "base2new" / f"{stem}.{suffix}", render(rows))
+    with Outputs(out / "base2new", "despur benchmark").writing("set aside") as into:
+        for suffix, render in (("md", as_markdown), ("csv", as_csv), ("tex", as_latex)):
+            write_text(into / f"{stem}.{suffix}", render(rows))
     say(f"Wrote {out / 'base2new' / stem}.md, .csv and .tex")
     return as_markdown(rows)
 

@@ -7,16 +7,16 @@ from despur.errors import plain_errors
 
 
 def sas_train(argv: Sequence[str] | None = None) -> None:
-    arguments = train_parser().parse_args(argv)
     with plain_errors():
+        arguments = train_parser().parse_args(argv)
         from despur.coop.train import run_command
 
         run_command(arguments)
 
 
 def sap(argv: Sequence[str] | None = None) -> None:
-    arguments = sap_parser().parse_args(argv)
     with plain_errors():
+        arguments = sap_parser().parse_args(argv)
         from despur.coop.probing import run_command
 
         run_command(arguments)

@@ -1,5 +1,6 @@
 """One run of a trainer, apart from the loop that drives it: ours and Dassl's both train its stages."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import replace
@@ -12,7 +13,15 @@ from despur.coop.checkpoints import find_checkpoint, saved_epochs
 from despur.coop.data import require_training_images
 from despur.coop.grouping import Groups, column_contexts, detect_flips
 from despur.coop.model import Model
-from despur.coop.record import claim_folder, run_record
+from despur.coop.record import (
+    BACKBONE_WEIGHTS,
+    TRAINING_IMAGES,
+    backbone_digest,
+    claim_folder,
+    images_digest,
+    run_outputs,
+    run_record,
+)
 from despur.coop.restore import restore
 from despur.coop.results import Results
 from despur.coop.settings import Settings
@@ -28,6 +37,7 @@ from despur.pseudo.categories import PseudoCategories
 from despur.training.batches import Batches, PseudoImages
 from despur.training.group_dro import GroupDROLoss
 from despur.training.method import Method
+from despur.training.network import Network
 from despur.training.optimiser import Optimiser
 from despur.training.parallel import is_main, process_count, wait_for_all
 from despur.training.sampling import balanced_weights
@@ -43,14 +53,17 @@ class Experiment:
         self.model = Model(settings, dataset, log)
         self.record["core attributes"] = self.model.descriptions and digest_of(self.model.descriptions)
         log(f"{settings.backbone} on {self.model.device} in {self.model.dtype}; processes: {process_count()}")
+        self.sources = {BACKBONE_WEIGHTS: self._backbone_digest()}
         if settings.init_weights:
-            restore(self.model, dataset, self.record, Path(settings.init_weights).expanduser())
+            path = Path(settings.init_weights).expanduser()
+            restore(self.model, dataset, self.record | self.sources, path)
+            self.sources["the initial weights"] = str(digest(path))
 
     def claim_folder(self) -> None:
-        claim_folder(self.folder, self.record)
+        claim_folder(self.folder, self.record, self.sources)
 
     def check_training(self) -> None:
-        """Refuse now what would otherwise stop the run later."""
+        """Refuse now what would otherwise stop the run later, and note what it learns from."""
         settings, dataset = self.settings, self.dataset
         require_training_images(dataset)
         if not settings.no_test:
@@ -68,6 +81,9 @@ class Experiment:
         resume = Path(settings.resume).expanduser()
         if settings.resume and resume.resolve() != self.folder.resolve() and not saved_epochs(resume / "erm"):
             find_checkpoint(resume, None)
+        if settings.trainer != "ZeroshotCLIP" and TRAINING_IMAGES not in self.sources:
+            validates = settings.final_model != "last_step" or settings.group_dro.automatic_adjustment
+            self.sources[TRAINING_IMAGES] = images_digest(dataset, dataset.train + (dataset.val if validates else ()))
 
     def stages(self) -> Iterator[Stage]:
         """Train each before asking for the next."""
@@ -96,7 +112,7 @@ class Experiment:
 
     def load(self, run: Path, epoch: int | None) -> None:
         path = find_checkpoint(run, epoch)
-        checkpoint = restore(self.model, self.dataset, self.record, path)
+        checkpoint = restore(self.model, self.dataset, self.record | self.sources, path)
         planned = checkpoint.get("record", {}).get("OPTIM.MAX_EPOCH")
         if epoch is None and planned and planned not in saved_epochs(run):
             raise DespurError(
@@ -118,7 +134,14 @@ class Experiment:
 
     def save_results(self, results: Results) -> None:
         if is_main():
-            write_json(self.folder / "results.json", results.figures())
+            with run_outputs(self.folder).writing("set aside") as into:
+                write_json(into / "results.json", results.figures())
+
+    def _backbone_digest(self) -> str:
+        if not isinstance(network := self.model.learner, Network):
+            return backbone_digest(self.model.encoder.backbone)
+        weights = network.body.state_dict().values()
+        return digest_of([hashlib.sha256(each.cpu().numpy().tobytes()).hexdigest() for each in weights])
 
     def _infer_groups(self, path: Path) -> Iterator[Stage]:
         settings, dataset, columns = self.settings, self.dataset, None
@@ -136,7 +159,8 @@ class Experiment:
             contexts, columns = flips.contexts, flips.columns
             self.model.learner.load_state_dict(initial)
         if is_main():
-            write_groups(path, dataset, dataset.train, contexts, columns)
+            with run_outputs(path.parent).writing("keep") as into:
+                write_groups(into / path.name, dataset, dataset.train, contexts, columns)
         wait_for_all()
 
     def _stage(
@@ -171,7 +195,7 @@ class Experiment:
             Optimiser(model.learner, settings.optim, fp16=model.dtype == torch.float16),
             self.folder,
             subfolder,
-            self.record | contents,
+            self.record | self.sources | contents,
             self.dataset.class_names,
             self.log,
         )

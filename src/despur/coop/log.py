@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import IO
 
 from despur.coop.experiment import Experiment
-from despur.coop.record import RECORD_FILE
+from despur.coop.record import saved_record
 from despur.errors import DespurError
-from despur.pipeline.folder import locked
+from despur.pipeline.changes import changing, locked
 from despur.terminal import printable
 from despur.training.parallel import is_main
 
@@ -46,7 +46,9 @@ class Log:
         if not is_main():
             yield
             return
-        with (folder / "log.txt").open("a", encoding="utf-8") as self._file:
+        with changing(folder) as changes:
+            changes.will_write(folder / "log.txt")
+        with (folder / "log.txt").open("a", encoding="utf-8", errors="backslashreplace") as self._file:
             try:
                 self.flush()
                 yield
@@ -58,7 +60,7 @@ class Log:
 def logged_run(experiment: Experiment, log: Log) -> Iterator[None]:
     started, folder = time.monotonic(), experiment.folder
     with locked(folder) if is_main() else nullcontext():
-        if is_main() and (folder / "log.txt").exists() and not (folder / RECORD_FILE).exists():
+        if is_main() and (folder / "log.txt").exists() and not saved_record(folder):
             raise DespurError(f"{folder} holds the log of another program's run. Use another output folder.")
         experiment.claim_folder()
         with log.start(folder):

@@ -8,7 +8,7 @@ from despur.attributes.findings import Attributes, Findings, read_findings
 from despur.backbone.encoder import Encoder
 from despur.coop.data import class_attributes
 from despur.coop.probing import probe_shots
-from despur.coop.record import run_record
+from despur.coop.record import backbone_digest, images_digest, run_record
 from despur.coop.settings import Settings
 from despur.data.dataset import Dataset
 from despur.data.images import content_digest
@@ -36,7 +36,7 @@ def spurious_attributes(
         log(f"Probing {len(dataset.train):,} training images" + ("" if noncore else " with the built-in vocabulary"))
         probe_shots(encoder, dataset, core, noncore, screen).save(out / "spurious_attrs.json")
 
-    _update(folder, "probe", (run_record(settings, dataset), core, noncore), ["spurious_attrs*.json"], probe)
+    _update(folder, "probe", (_sources(settings, encoder, dataset), core, noncore), ["spurious_attrs*.json"], probe)
     return read_findings(folder / "spurious_attrs.json", dataset.class_names)
 
 
@@ -51,7 +51,7 @@ def build_shield(
     if settings.shield.pseudo_imgs_dir:
         images = _given_images(Path(settings.shield.pseudo_imgs_dir), findings.spurious, shielded, log)
     else:
-        inputs, root = (run_record(settings, dataset), shielded), "pseudo_imgs"
+        inputs, root = (_sources(settings, encoder, dataset), shielded), "pseudo_imgs"
         _update(
             folder, "crops", inputs, [f"{root}/*/*"], lambda out: mine_crops(encoder, dataset, shielded, out / root)
         )
@@ -70,6 +70,10 @@ def shield_digest(shield: PseudoCategories) -> str:
     """An attribute is known by its images' folder, wherever that has moved to."""
     images = [(Path(path).parent.name, content_digest(path)) for path in shield.paths]
     return digest_of([shield.loss.owners.tolist(), shield.labels.tolist(), images])
+
+
+def _sources(settings: Settings, encoder: Encoder, dataset: Dataset) -> object:
+    return run_record(settings, dataset), images_digest(dataset, dataset.train), backbone_digest(encoder.backbone)
 
 
 def _given_images(

@@ -17,9 +17,10 @@ from despur.coop.checkpoints import (
     write_checkpoint,
 )
 from despur.coop.model import Model
-from despur.coop.record import Record, differences
+from despur.coop.record import TRAINING_IMAGES, Record, differences, run_outputs
 from despur.errors import DespurError
 from despur.files import write_bytes
+from despur.pipeline.changes import keep_changes
 from despur.training.batches import Batches
 from despur.training.method import Method
 from despur.training.optimiser import Optimiser
@@ -62,14 +63,17 @@ class Stage:
             raise DespurError(
                 f"{path} comes from another configuration ({changed}). Use another output folder, or delete that one."
             )
+        if TRAINING_IMAGES not in checkpoint["record"]:
+            self.log(f"{path} knows its images by name alone. If their content has changed, use another output folder.")
         self.model.learner.load_state_dict(checkpoint["state_dict"])
         self.optimiser.load_state_dict(checkpoint["optimizer"])
         if self.method.group_loss is not None:
             self.method.group_loss.load_state_dict(checkpoint["group_loss"])
         self.best_result = checkpoint["best_result"]
         if source != self.folder and is_main():
-            for kept in filter(None, (best_checkpoint(source), path)):
-                write_bytes(self.folder / self.model.folder_name / kept.name, kept.read_bytes())
+            with run_outputs(self.folder / self.model.folder_name).writing("set aside") as into:
+                for kept in filter(None, (best_checkpoint(source), path)):
+                    write_bytes(into / kept.name, kept.read_bytes())
         wait_for_all()
         self.log(f"Resuming from {path}: {checkpoint['epoch']} of {self.optimiser.settings.max_epoch} epochs are done")
         return int(checkpoint["epoch"])
@@ -84,7 +88,7 @@ class Stage:
         period = self.model.settings.epochs_per_kept_checkpoint
         for epoch, path in saved_epochs(self.folder).items():
             if is_main() and epoch < done and (period <= 0 or epoch % period):
-                path.unlink()
+                run_outputs(path.parent).remove(path.name)
         wait_for_all()
 
     def save(self, folder: Path, name: str, done: int, result: float | None = None) -> None:
@@ -104,4 +108,6 @@ class Stage:
             "classes": list(self.class_names),
             "record": self.record,
         }
-        write_checkpoint(folder / self.model.folder_name / name, checkpoint)
+        with run_outputs(folder / self.model.folder_name).writing("set aside") as into:
+            write_checkpoint(into / name, checkpoint)
+        keep_changes(self.run_folder)

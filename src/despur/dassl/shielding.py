@@ -39,7 +39,6 @@ class Shielding:
         backbone = load_backbone(settings.backbone, None if settings.use_cuda else "cpu")
         dataset = from_dassl(self._dataset, settings.dataset, settings.root)
         folder = Path(settings.output_dir, "sas")
-        folder.mkdir(parents=True, exist_ok=True)
         return build_shield(settings, Encoder(backbone), dataset, folder, say), backbone.pixels
 
     def __call__(

@@ -14,13 +14,13 @@ from despur.data.dataset import Dataset
 from despur.data.folders import absolute
 from despur.data.load import load_dataset
 from despur.data.predictions import Predictions, read_predictions
-from despur.errors import DespurError
 from despur.evaluation.accuracy import score
 from despur.evaluation.audit import ErrorSlice, find_error_slices
 from despur.files import write_json
 from despur.limits import MAX_ATTRIBUTES, check_count, check_text
 from despur.names import loose
 from despur.pipeline.folder import locked
+from despur.pipeline.ownership import Outputs
 from despur.report.audit import Audit, write_audit_report
 from despur.terminal import say
 
@@ -41,8 +41,9 @@ def audit(
     """
     attributes = [attributes] if isinstance(attributes, str) else attributes
     folder = absolute(out) if out else None
-    if folder and (folder / "report.html").exists() and not (folder / "audit.json").exists():
-        raise DespurError(f"{folder} holds a report that is not an audit's. Choose another folder.")
+    outputs = Outputs(folder, "despur audit") if folder else None
+    if outputs:
+        outputs.check("audit.json", "report.html")
     dataset = load_dataset(data, words, for_training=False)
     predicted = read_predictions(absolute(predictions), dataset)
     tried = _attributes_to_try(dataset, attributes)
@@ -67,9 +68,10 @@ def audit(
             command=shlex.join(command),
             settings={"backbone": backbone, "images": len(correct), "attributes tried": len(tried)},
         )
-        if folder:
-            write_json(folder / "audit.json", _as_json(result))
-            write_audit_report(folder / "report.html", result)
+        if outputs:
+            with outputs.writing() as into:
+                write_json(into / "audit.json", _as_json(result))
+                write_audit_report(into / "report.html", result)
     return result
 
 

@@ -3,7 +3,9 @@
 from pathlib import Path
 
 from despur.data.folders import absolute
+from despur.pipeline.changes import changing
 from despur.pipeline.demo_data import draw_demo_data
+from despur.pipeline.ownership import Outputs
 from despur.pipeline.run import RunResult, run
 from despur.terminal import say
 
@@ -11,4 +13,8 @@ from despur.terminal import say
 def demo(out: str | Path = "despur-demo", backbone: str = "ViT-B/32") -> RunResult:
     """The images go to `out/data`, and the run to `out/run`."""
     say("Drawing a synthetic dataset: pentagons mostly on grass, hexagons mostly on water.")
-    return run(draw_demo_data(absolute(out) / "data"), absolute(out) / "run", backbone=backbone)
+    folder = absolute(out)
+    with changing(folder):
+        with Outputs(folder, "despur demo").writing() as into:
+            table = draw_demo_data(into / "data").relative_to(into)
+        return run(folder / table, folder / "run", backbone=backbone)

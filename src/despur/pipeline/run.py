@@ -127,4 +127,5 @@ def _update(run: Material, folder: RunFolder, stage: str) -> None:
             other_inputs = [run.dataset.test, hashlib.sha256(run.scored_features.numpy().tobytes()).hexdigest()]
     files = [digest(run.out / name) for name in reads]
     inputs = [run.training_digest, settings.seed, settings.as_json(stage), files, other_inputs]
-    folder.update(stage, inputs, writes, partial(make, run), editable=STAGES.index(stage) < STAGES.index("train"))
+    editable = STAGES.index(stage) < STAGES.index("train")
+    folder.update(stage, inputs, writes, partial(make, run), editable, costly=stage == "train")
