@@ -2,6 +2,7 @@
 
 import zlib
 
+import numpy as np
 from PIL import Image
 
 
@@ -18,3 +19,19 @@ def listing(dataset, split="train"):
     """Each image's path from the dataset's root, and its class."""
     start = len(str(dataset.root)) + 1
     return {sample.path[start:]: dataset.class_names[sample.label] for sample in dataset.splits[split]}
+
+
+def texture(seed, size=(160, 120)):
+    """A picture with detail at every scale, as a photo has, and like no other."""
+    draw = np.random.default_rng(seed)
+    layers = [Image.fromarray(draw.integers(0, 256, (side, side, 3), np.uint8)) for side in (4, 8, 16, 32)]
+    mean = np.mean([layer.resize(size, Image.Resampling.BICUBIC) for layer in layers], 0)
+    return Image.fromarray((2 * mean - 128).clip(0, 255).astype(np.uint8))
+
+
+def save_all(root, images, **options):
+    """`images` maps paths under `root` to pictures. Returns the files."""
+    for path, image in images.items():
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        image.save(root / path, **options)
+    return [str(root / path) for path in images]

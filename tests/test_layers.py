@@ -7,6 +7,7 @@ LAYERS = [
     {"errors", "extras", "files", "limits", "names", "terminal"},
     {"data"},
     {"backbone"},
+    {"copies"},
     {"attributes", "evaluation", "groups", "pseudo", "report", "training"},
     {"groupdro", "pipeline"},
     {"coop", "dassl"},

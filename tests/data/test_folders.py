@@ -120,5 +120,5 @@ def test_copies_of_training_images_are_reported_and_not_scored(tmp_path, capsys)
     dataset, overlaps = drop_overlap(load_dataset(tmp_path))
     assert (list(listing(dataset, "test")), list(listing(dataset, "val"))) == (["test/a/new.png"], ["val/a/new.png"])
     assert len(dataset.train) == 2
-    assert overlaps[0] == (str(tmp_path / "test/a/renamed.png"), str(tmp_path / "train/b/1.png"))
+    assert overlaps[0][:2] == (str(tmp_path / "test/a/renamed.png"), str(tmp_path / "train/b/1.png"))
     assert "Not scored: 2 test" in capsys.readouterr().err

@@ -21,7 +21,12 @@ def check(
     """Say what a dataset holds, what is missing or damaged, and where to get it."""
     from despur.data.check import check_data
 
-    checks = check_data(data, dataset, words, decode=not quick)
+    if quick:
+        checks = check_data(data, dataset, words, decode=False)
+    else:
+        from despur.copies.search import near_copies
+
+        checks = check_data(data, dataset, words, copies=near_copies)
     for each in checks:
         print(printable(each.title))
         for lines in (each.facts, [f"problem: {problem}" for problem in each.problems]):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from despur.attributes.files import read_attributes
 from despur.attributes.findings import Attributes
+from despur.copies.search import near_copies
 from despur.data.benchmarks import Benchmark, benchmark_in, benchmarks, find_benchmark, load_benchmark
 from despur.data.dataset import Dataset
 from despur.data.folders import absolute
@@ -38,7 +39,7 @@ def _load_own(path: Path) -> Dataset:
     dataset = load_dataset(path, for_training=False)
     for notice in dataset.notices:
         say(notice)
-    return dataset if benchmark_in(absolute(path)) else drop_overlap(dataset)[0]
+    return dataset if benchmark_in(absolute(path)) else drop_overlap(dataset, near_copies)[0]
 
 
 def benchmark_named(name: str) -> Benchmark | None:

@@ -11,7 +11,7 @@ from despur.data.dataset import Dataset
 from despur.data.folders import absolute
 from despur.data.images import open_image
 from despur.data.load import load_dataset
-from despur.data.overlap import drop_overlap
+from despur.data.overlap import Copies, drop_overlap, exact_copies
 from despur.data.words import words_notice
 from despur.errors import DespurError
 from despur.terminal import progress
@@ -26,7 +26,9 @@ class Check:
     problems: list[str] = field(default_factory=list)  # each would stop a run
 
 
-def check_data(path: Path, name: str | None = None, words: Path | None = None, decode: bool = True) -> list[Check]:
+def check_data(
+    path: Path, name: str | None = None, words: Path | None = None, decode: bool = True, copies: Copies = exact_copies
+) -> list[Check]:
     """One check for a dataset, or one for each benchmark in a CoOp data folder."""
     path = absolute(path)
     if benchmark := find_benchmark(name) if name else benchmark_in(path):
@@ -38,8 +40,7 @@ def check_data(path: Path, name: str | None = None, words: Path | None = None, d
     dataset = load_dataset(path, words, for_training=False)
     check = _check_dataset(str(path), dataset, decode)
     if not check.problems:
-        overlaps = drop_overlap(dataset)[1]
-        check.facts += [f"Not scored: {path} is the same as {original}" for path, original in overlaps]
+        check.facts += [f"Not scored: {overlap}" for overlap in drop_overlap(dataset, copies)[1]]
     return [check]
 
 

@@ -1,0 +1,1 @@
+"""Near-copies: files that show the same picture."""
