@@ -2,11 +2,11 @@ import random
 
 import numpy as np
 import pytest
+from image_trees import save_all, texture
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from despur.copies import neighbours, search
 from despur.copies.search import near_copies
-from image_trees import save_all, texture
 
 EDITS = {
     "re-saved": lambda image: image,
@@ -64,8 +64,10 @@ def test_one_layout_with_other_detail_is_no_copy(tmp_path):
     assert len(set(groups_of(tmp_path, images))) == 30
 
 
-def test_nearly_blank_tiles_are_no_copies(tmp_path):
-    noise = np.random.default_rng(0).normal(0, 1.5, (40, 64, 64, 1))
+@pytest.mark.parametrize(("grain", "square"), [(1.5, 0), (4, 120)])
+def test_tiles_that_differ_only_in_their_grain_are_no_copies(tmp_path, grain, square):
+    noise = np.random.default_rng(0).normal(0, grain, (40, 64, 64, 1))
+    noise[:, 20:44, 20:44] += square
     images = [Image.fromarray((each + np.array([30, 60, 90])).astype(np.uint8)) for each in noise]
     images += [Image.new("RGB", (64, 64), (30, 60, 90 + step)) for step in range(5)]
     assert len(set(groups_of(tmp_path, images, "png"))) == 45

@@ -3,6 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from image_trees import save_all, texture
 from PIL import ImageOps
 from typer.testing import CliRunner
 
@@ -10,7 +11,6 @@ from despur.cli.main import app
 from despur.coop.data import load_shots
 from despur.data.load import load_dataset
 from despur.pipeline.splits import split_dataset
-from image_trees import save_all, texture
 
 
 def sources(samples):

@@ -86,16 +86,19 @@ def _agree(wide: Tensor, close: Tensor, warps: Tensor, resolution: Tensor) -> tu
     energies, shared = (_tiles(one * one), _tiles(other * other)), _tiles(one * other)
     seen = _tiles(inside) > 0.5
     textured = seen & (torch.maximum(*energies) > (_NOISE / 2) ** 2)
-    agreeing = textured & (shared > _TILE_AGREEMENT * (energies[0] * energies[1]).sqrt())
-    differing = textured & ~agreeing & (_tiles((one - other) ** 2) > noise**2)
-    share = agreeing.sum((1, 2)) / (agreeing | differing).sum((1, 2))
+    correlation = shared / (energies[0] * energies[1]).sqrt()
+    agreeing = textured & (correlation > _TILE_AGREEMENT)
+    # Compression wipes out faint detail, but does not put other detail in its place.
+    unrelated = (torch.minimum(*energies) > (_NOISE / 2) ** 2) & (correlation < _TILE_AGREEMENT / 2)
+    differing = textured & ~agreeing & (unrelated | (_tiles((one - other) ** 2) > noise**2))
+    consistent = agreeing.sum((1, 2)) >= _AGREEING_SHARE * (agreeing | differing).sum((1, 2))
     evidence = (_tiles(_corners(one * pixel[:, None, None])) * agreeing).sum((1, 2)) / pixel**2
     overall = shared.mean((1, 2)) / ((energies[0].mean((1, 2)) * energies[1].mean((1, 2))).sqrt() + _BLANK)
     in_place = ((warps - warps.round()).abs().amax((1, 2)) < 1 / SIDE) & (inside.mean((1, 2)) > 0.9)
     # On a blank ground only outlines are left to compare, and two products of one kind nearly share those.
     needed = torch.where(textured.sum((1, 2)) < _FILLED_SHARE * seen.sum((1, 2)), _OUTLINE_AGREEMENT, _ROUGH_AGREEMENT)
-    alike = (share >= _AGREEING_SHARE) & (overall > needed) & (inside.mean((1, 2)) > _LEAST_OVERLAP)
-    return alike & (evidence >= _LEAST_DETAILED_TILES), in_place & (overall > _PLAIN_AGREEMENT)
+    alike = consistent & (overall > needed) & (inside.mean((1, 2)) > _LEAST_OVERLAP)
+    return alike & (evidence >= _LEAST_DETAILED_TILES), consistent & in_place & (overall > _PLAIN_AGREEMENT)
 
 
 def _places(side: int) -> Tensor:

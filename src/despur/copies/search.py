@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from despur.backbone.cache import KEY_BYTES, CachedRows, RowCache
 from despur.copies.comparison import same_picture
 from despur.copies.neighbours import nearest_spots
-from despur.copies.signature import SIDE, SIGNATURE, SPOTS, signature
+from despur.copies.signature import SIDE, SIGNATURE, SPOTS, WHOLE_SPOTS, signature
 from despur.data.images import content_digest, open_image
 from despur.data.overlap import connect
 from despur.errors import DespurError
@@ -24,6 +24,7 @@ _CACHE_FORMAT = 1
 _IMAGES_AT_ONCE = 4096
 _PAIRS_AT_ONCE = 64
 _TRIES_AN_IMAGE = 3
+_ALL_BUT_EQUAL = 0.97
 
 
 def near_copies(paths: Sequence[str]) -> NDArray:
@@ -95,7 +96,9 @@ def _likeliest(spots: NDArray, partners: NDArray, likeness: NDArray) -> NDArray:
     votes = np.bincount(partner, 1 / (1.01 - np.minimum(likeness[order], 1)) ** 2)
     best = best[np.lexsort([-votes, images[best, 0]])]
     ranks = np.arange(len(best)) - np.searchsorted(images[best, 0], images[best, 0])
-    return pairs[best[ranks < _TRIES_AN_IMAGE]]
+    # In a plain or symmetric picture the blobs are ambiguous, and only the whole image tells.
+    whole = (pairs % SPOTS < WHOLE_SPOTS).all(1) & (likeness[order] > _ALL_BUT_EQUAL)
+    return np.concatenate([pairs[best[ranks < _TRIES_AN_IMAGE]], pairs[whole]])
 
 
 def _confirmed(signatures: CachedRows, pairs: NDArray) -> NDArray:

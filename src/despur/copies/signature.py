@@ -7,6 +7,7 @@ from scipy.ndimage import map_coordinates
 
 SIDE = 64
 SPOTS = 20
+WHOLE_SPOTS = 2  # the first ones
 _BLURS = 1.2 * 1.26 ** np.arange(-1, 9)  # in pixels of the thumbnail
 _SPACING = 1.6  # between a patch's points, in blurs
 _PATCH = np.array([(x, y, 1) for y in range(-3, 4) for x in range(-3, 4) if x * x + y * y <= 10], float).T
@@ -47,7 +48,7 @@ _COARSE = blur_matrices([3.5, 7])
 def _whole(thumbnail: NDArray) -> list[tuple[NDArray, NDArray]]:
     """The whole image as two spots, turned and as it is. They survive a stretch, and need no detail."""
     fine, coarse = _COARSE @ thumbnail @ _COARSE.mT
-    frames, levels = np.eye(2, 3)[None] / 4, np.zeros(2, int)
+    frames, levels = np.eye(2, 3)[None] / 4, np.zeros(WHOLE_SPOTS, int)
     frames = np.concatenate([_turned(frames, coarse[None], levels[:1]), frames])
     return list(zip(frames, _patches(frames, (fine - coarse)[None], levels), strict=True))
 

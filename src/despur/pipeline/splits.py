@@ -55,7 +55,7 @@ def split_dataset(dataset: Dataset, shots: int | None, seed: int) -> Split:
     if shared := sum(count for count in Counter(numbers).values() if count > 1):
         notices.append(
             f"{shared:,} training images have a copy, a near-copy or their subject among the others, so the "
-            f"{len(numbers):,} count as {len(set(numbers)):,}. Those that belong together stay on one side of every split."
+            f"{len(numbers):,} count as {len(set(numbers)):,}. No split parts those that belong together."
         )
     notices += units.notices
     for notice in notices:
