@@ -15,6 +15,8 @@ from platformdirs import user_cache_path
 
 from despur.errors import DespurError
 from despur.limits import MAX_TEXT_FILE_BYTES, check_count
+from despur.names import some
+from despur.terminal import say
 
 _ENCODINGS = ["utf_8", "utf_32", "utf_16", "cp1252"]
 _JSON_STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
@@ -32,21 +34,28 @@ def shipped(folder: str) -> Path:
     return (package / "shipped" if (package / "shipped").is_dir() else package.parents[1]) / folder
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, notices: list[str] | None = None) -> str:
+    """That a code page had to be assumed is added to `notices`, or else printed."""
     if not path.is_file():
         raise DespurError(f"{path} is not a file. Check the path.")
     check_count(path.stat().st_size, MAX_TEXT_FILE_BYTES, "bytes", path)
     # The first encoding that fits wins: paths and labels hold too little language to rank them by.
-    text = from_bytes(path.read_bytes(), steps=1, chunk_size=1, cp_isolation=_ENCODINGS).best()
-    # Western words do not have three accented letters in a row: that is another script in an unknown code page.
-    if text is None or (text.encoding == "cp1252" and re.search(r"[^\x00-\x7f\xa0]{3}", str(text))):
+    found = from_bytes(path.read_bytes(), steps=1, chunk_size=1, cp_isolation=_ENCODINGS).best()
+    if found is None:
         raise DespurError(f"{path} is not text in a known encoding. Save it as UTF-8 (in Excel, as CSV UTF-8).")
-    return str(text)
+    text = str(found)
+    if found.encoding == "cp1252":
+        cells = (cell[0].strip(" ") for cell in re.finditer(r'[^,;|"\t\r\n]+', text) if not cell[0].isascii())
+        (say if notices is None else notices.append)(
+            f"{path} is not Unicode, so code page 1252 (Western Windows) was assumed, which gives "
+            f"{some(dict.fromkeys(cells))}. If that is wrong, save it as UTF-8 (in Excel, as CSV UTF-8)."
+        )
+    return text
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, notices: list[str] | None = None) -> Any:
     """Comment lines, and the comma that is left on deleting the last item of a list, are allowed."""
-    text = _JSON_LAST_COMMA.sub(r"\1", _JSON_COMMENT.sub(r"\1", read_text(path)))
+    text = _JSON_LAST_COMMA.sub(r"\1", _JSON_COMMENT.sub(r"\1", read_text(path, notices)))
     try:
         return json.loads(text, object_pairs_hook=lambda pairs: _mapping(pairs, path))
     except json.JSONDecodeError as error:
@@ -58,7 +67,7 @@ def read_json(path: Path) -> Any:
         raise DespurError(f"{path} is nested too deeply. Check that it is the right file.") from None
 
 
-def read_yaml(path: Path, as_typed: bool = False) -> Any:
+def read_yaml(path: Path, as_typed: bool = False, notices: list[str] | None = None) -> Any:
     """With `as_typed`, every value is a string, so that `no`, `null` and `007` stay what they are."""
 
     class Loader(yaml.SafeLoader):
@@ -69,7 +78,7 @@ def read_yaml(path: Path, as_typed: bool = False) -> Any:
     if as_typed:
         Loader.yaml_implicit_resolvers = {}
     try:
-        return yaml.load(read_text(path), Loader)
+        return yaml.load(read_text(path, notices), Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise DespurError(f"{path}, line {line}: {error.problem}. Correct the YAML there.") from None
@@ -77,9 +86,10 @@ def read_yaml(path: Path, as_typed: bool = False) -> Any:
         raise DespurError(f"{path} is not YAML. Check that it is the right file.") from None
 
 
-def read_mapping(path: Path, example: str) -> dict[str, Any]:
+def read_mapping(path: Path, example: str, notices: list[str] | None = None) -> dict[str, Any]:
     """A user's JSON or YAML file whose keys are names."""
-    content = read_yaml(path, as_typed=True) if path.suffix.lower() in (".yaml", ".yml") else read_json(path)
+    is_yaml = path.suffix.lower() in (".yaml", ".yml")
+    content = read_yaml(path, as_typed=True, notices=notices) if is_yaml else read_json(path, notices)
     if not isinstance(content, dict):
         raise DespurError(f"{path} does not map names to values. Write it as {example}.")
     return {str(key): value for key, value in content.items()}

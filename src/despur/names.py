@@ -5,11 +5,13 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
+_MOST_LISTED = 10
 _MAX_FOLDER_BYTES = 100
 _RESERVED_ON_WINDOWS = r"(?i:con|prn|aux|nul|com[\d¹²³]|lpt[\d¹²³])\s*(?:\.|$)"
 _UNSAFE_IN_FOLDER = re.compile(rf'[<>:"/\\|?*%~\x00-\x1f\x7f-\x9f]|^[. ]|[. ]\Z|^(?={_RESERVED_ON_WINDOWS}).')
@@ -45,6 +47,13 @@ class Spellings:
 
     def find(self, text: str) -> str | None:
         return text if text in self._exact else self._near.get(loose(text))
+
+
+def some(items: Iterable[Any], show: Callable[[Any], str] = repr) -> str:
+    """The first few, for a message."""
+    listed = list(items)
+    more = f" and {len(listed) - _MOST_LISTED:,} more" if len(listed) > _MOST_LISTED else ""
+    return ", ".join(show(item)[:300] for item in listed[:_MOST_LISTED]) + more
 
 
 def unique_names(names: Iterable[str]) -> tuple[str, ...]:

@@ -44,6 +44,50 @@ def test_split_folders_in_other_spellings(tmp_path):
     assert listing(dataset, "test") == {"TEST/c/3.png": "c"}
 
 
+@pytest.mark.parametrize(
+    ("train", "test"),
+    [
+        ("training_set/{}", "test_set/{}"),
+        ("trainset/{}", "TestSet/{}"),
+        ("Training Data/{}", "hold-out/{}"),
+        ("train2017/{}", "eval/{}"),
+        ("seg_train/seg_train/{}", "seg_test/seg_test/{}"),
+        ("my_train/{}", "final_test/{}"),
+        ("{}/train", "{}/test"),
+    ],
+)
+def test_splits_as_people_name_them(tmp_path, train, test):
+    trained, tested = ({f"{place.format(name)}/1.png": name for name in ("cat", "dog")} for place in (train, test))
+    dataset = load_dataset(save_images(tmp_path, *trained, *tested))
+    assert (listing(dataset), listing(dataset, "test"), dataset.notices) == (trained, tested, ())
+
+
+def test_eval_beside_test_is_for_validation(tmp_path):
+    dataset = load_dataset(save_images(tmp_path, "train/a/1.png", "train/b/1.png", "eval/a/1.png", "test/a/1.png"))
+    assert (listing(dataset, "val"), listing(dataset, "test")) == ({"eval/a/1.png": "a"}, {"test/a/1.png": "a"})
+
+
+@pytest.mark.parametrize("classes", [("freight_train", "test_tube"), ("invalid", "valid")])
+def test_classes_that_only_sound_like_splits(tmp_path, classes):
+    assert load_dataset(save_images(tmp_path, *(f"{name}/1.png" for name in classes))).class_names == classes
+
+
+def test_classes_with_the_same_subfolders_are_pointed_out(tmp_path):
+    save_images(tmp_path, "lernen/cat/1.png", "lernen/dog/1.png", "probe/cat/1.png", "probe/dog/1.png")
+    assert "'lernen', 'probe', and not the subfolders" in load_dataset(tmp_path).notices[0]
+
+
+def test_other_files_and_unlabelled_images_are_counted(tmp_path, capsys):
+    save_images(tmp_path, "a/1.png", "b/1.png", "a/1.CR2", "b/raw/2.cr2", "b/1.mov", "b/Thumbs.db", "Unlabeled/1.png")
+    dataset = load_dataset(tmp_path)
+    assert dataset.class_names == ("a", "b")
+    assert dataset.notices == (
+        f"Left out 1 image(s) that have no class: 1 in {tmp_path / 'Unlabeled'}.",
+        "Left out 3 file(s) of kinds that despur does not read: 2 .cr2, 1 .mov.",
+    )
+    assert capsys.readouterr().err == ""
+
+
 @pytest.mark.parametrize("trains", [["train/1.png"], ["train/steam/1.png", "train/diesel/1.png"]])
 def test_a_class_called_train(tmp_path, trains):
     save_images(tmp_path, "bus/1.png", "car/1.png", *trains)
@@ -56,7 +100,7 @@ def test_images_outside_classes_and_splits_are_reported(tmp_path):
     assert (dataset.class_names, dataset.test) == (("a", "b"), ())
     said = " ".join(dataset.notices)
     assert "extra" in said
-    assert f"1 images in {tmp_path / 'test'}" in said
+    assert f"1 in {tmp_path / 'test'}" in said
 
 
 def test_numbered_classes_are_in_order_and_can_be_given_words(tmp_path):
@@ -79,7 +123,12 @@ def test_numbered_classes_are_in_order_and_can_be_given_words(tmp_path):
     [
         (["a.png"], "no class folders"),
         (["cat/a.png"], "only one class folder, 'cat'"),
-        (["images/a.png", "labels.csv"], r"give .*labels\.csv"),
+        (["a/1.png", "b/1.png", "test/1.png"], "no train/"),
+        (["train/a/1.png", "site2/a/1.png", "site3/a/1.png"], "could be splits or classes"),
+        (["a/train/1.png", "a/test/1.png", "b/1.png"], "b has no train/"),
+        (["annual_crop/1.png", "AnnualCrop/1.png"], "'annual_crop' is nearly 'AnnualCrop'"),
+        (["train/sea lion/1.png", "train/Sea-Lion/1.png"], "'sea lion' is nearly 'Sea-Lion'"),
+        (["cat/1.png", "dog/1.nef", "dog/2.NEF"], r"dog holds no images that despur reads, only 2 \.nef"),
         (["unzipped/cat/a.png", "unzipped/dog/a.png"], "give .*unzipped if"),
         (["cat/a.png", "dog/notes.txt"], "dog holds no images"),
         (["train/a/1.png", "train/b/1.png", "test/c/1.png"], "test/c is not a class"),
@@ -102,7 +151,7 @@ def test_other_paths_are_named(tmp_path, name, message):
 
 
 def test_too_many_classes(tmp_path, monkeypatch):
-    monkeypatch.setattr("despur.data.folders.MAX_CLASSES", 2)
+    monkeypatch.setattr("despur.data.class_names.MAX_CLASSES", 2)
     with pytest.raises(DespurError, match="3 classes, and the limit is 2"):
         load_dataset(save_images(tmp_path, "a/1.png", "b/1.png", "c/1.png"))
 
@@ -114,11 +163,11 @@ def test_find_images_is_absolute_and_sorted(tmp_path, monkeypatch):
 
 def test_copies_of_training_images_are_reported_and_not_scored(tmp_path, capsys):
     save_images(tmp_path, "train/a/1.png", "train/b/1.png", "test/a/new.png", "val/a/new.png")
-    shutil.copy(tmp_path / "train/b/1.png", tmp_path / "test/a/renamed.png")
+    shutil.copy(tmp_path / "train/a/1.png", tmp_path / "test/a/renamed.png")
     shutil.copy(tmp_path / "val/a/new.png", tmp_path / "test/a/selected-on.png")
     shutil.copy(tmp_path / "train/a/1.png", tmp_path / "val/a/copy.png")
     dataset, overlaps = drop_overlap(load_dataset(tmp_path))
     assert (list(listing(dataset, "test")), list(listing(dataset, "val"))) == (["test/a/new.png"], ["val/a/new.png"])
     assert len(dataset.train) == 2
-    assert overlaps[0][:2] == (str(tmp_path / "test/a/renamed.png"), str(tmp_path / "train/b/1.png"))
+    assert overlaps[0][:2] == (str(tmp_path / "test/a/renamed.png"), str(tmp_path / "train/a/1.png"))
     assert "Not scored: 2 test" in capsys.readouterr().err

@@ -51,7 +51,7 @@ def test_variants_give_the_clean_result(load, text):
     assert load(text) == load(CLEAN)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_encodings_give_the_clean_result(load, encoding):
     assert load(CLEAN, encoding) == load(CLEAN)
 
@@ -63,6 +63,13 @@ def test_encodings_give_the_clean_result(load, encoding):
         ("path,kind\nim/a.png,x\n", "no column 'label'"),
         ("path,label\n", "no rows"),
         ("path,label,label\nim/a.png,x,y\n", "two columns called 'label'"),
+        ("path,class,category\nim/a.png,x,u\nim/c.png,y,u\n", "'class', 'category' could be the label"),
+        ("path,label\nim/a.png,1\nim/c.png,1.0\n", "'1.0' is nearly '1'"),
+        ("path,label,a,b\nim/a.png,x,train,test\nim/c.png,y,test,train\n", "'a', 'b' could be the split"),
+        ("path,label,partition\nim/a.png,x,0\nim/c.png,y,1\n", "line 2: the split is '0'"),
+        ("path,label,use\nim/a.png,x,train\nim/c.png,y,test\nim/d.png,y,\n", "line 4: the split is ''"),
+        ("path,label,is_valid\nim/a.png,x,1\nim/c.png,y,1\nim/d.png,y,0\n", "'is_valid' marks most rows"),
+        (CLEAN.replace("c.png", "x.png").replace("d.png", "y.png"), "line 4: .*nor for 1 later row"),
         ("path,label\nim/a.png,x\n", "only one class"),
         ("path,label\nim/a.png,Cat\nim/c.png,cat\n", "line 3: the label 'cat' is nearly 'Cat'"),
         ("path,label\nim/a.png,x\nim/c.png,cat, tabby\n", "line 3 has more cells"),
@@ -74,12 +81,62 @@ def test_encodings_give_the_clean_result(load, encoding):
         (CLEAN.replace("test", "2"), "line 5: the split is '2'"),
         (CLEAN.replace("None,train,water", "None,train,"), "line 4 has no group"),
         (CLEAN.replace("None,train", "None,test"), "no training image of 'None'"),
-        (CLEAN + "im/a.png,007,train,land\n", "line 6 lists .* again"),
+        (CLEAN + "im/a.png,NA,train,water\n", "line 6 lists .* again"),
     ],
 )
 def test_ambiguous_files_name_the_cause(load, text, message):
     with pytest.raises(DespurError, match=f"list.csv.*{message}"):
         load(text)
+
+
+@pytest.mark.parametrize(("label", "encoding", "read"), [("pré", "cp1252", "pré"), ("čáp", "cp1250", "èáp")])
+def test_an_assumed_code_page_is_shown_with_the_labels(load, capsys, label, encoding, read):
+    dataset = load(f"path,label\nim/a.png,{label}\nim/c.png,x\n", encoding)
+    assert set(dataset.class_names) == {read, "x"}
+    assert "code page 1252" in dataset.notices[0]
+    assert "save it as UTF-8" in dataset.notices[0]
+    assert dataset.notices[1] == f"The labels read as {read!r}, 'x'."
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize(
+    ("heading", "train", "test"),
+    [
+        ("subset", "train", "test"),
+        ("Usage", "Training", "PrivateTest"),
+        ("group", "train", "holdout"),
+        ("is_train", "1", "0"),
+        ("isTest", "False", "True"),
+    ],
+)
+def test_a_split_under_any_heading(load, heading, train, test):
+    dataset = load(f"path,label,{heading}\nim/a.png,x,{train}\nim/c.png,y,{train}\nim/d.png,y,{test}\n")
+    assert (list(listing(dataset)), listing(dataset, "test")) == (["im/a.png", "im/c.png"], {"im/d.png": "y"})
+    assert (dataset.columns, dataset.train[0].group) == ((), None)
+    assert repr(heading) in dataset.notices[0]
+
+
+def test_a_column_that_merely_mentions_a_train(load):
+    dataset = load("path,label,vehicle\nim/a.png,x,train\nim/c.png,y,bus\n")
+    assert (len(dataset.train), dataset.columns) == (2, ("vehicle",))
+
+
+def test_paths_into_split_folders_are_a_split(load, tmp_path):
+    save_images(tmp_path, "d/train/1.png", "d/train/2.png", "d/test/3.png")
+    dataset = load("path,label\nd/train/1.png,x\nd/train/2.png,y\nd/test/3.png,x\n")
+    assert (len(dataset.train), listing(dataset, "test")) == (2, {"d/test/3.png": "x"})
+
+
+def test_images_beside_the_listed_ones_are_counted(load, tmp_path):
+    dataset = load("path,label\nim/a.png,x\nim/c.png,y\n")
+    assert dataset.notices == (f"Left out 2 image(s) that no row labels: 2 in {tmp_path / 'im'}.",)
+
+
+def test_the_lesion_stands_in_for_an_unknown_patient(load):
+    rows = "im/a.png,x,L1,P01,yes\nim/c.png,y,L2,p01,no\nim/d.png,x,L3,NA,no\n"
+    dataset = load("path,label,lesion_id,PatientID,case\n" + rows)
+    assert [sample.subject for sample in dataset.train] == ["P01", "P01", "lesion_id L3"]
+    assert dataset.columns == ("case",)
 
 
 def test_other_columns_and_the_subject(load, tmp_path):

@@ -33,8 +33,14 @@ def test_short_files_are_not_garbled(tmp_path, word, encoding):
 
 
 @pytest.mark.parametrize(("word", "encoding"), [("кошка", "cp1251"), ("ねこ", "shift_jis"), ("猫咪", "gbk")])
-def test_other_code_pages_are_refused(tmp_path, word, encoding):
+def test_other_code_pages_are_shown_as_read(tmp_path, capsys, word, encoding):
     (tmp_path / "a").write_bytes(f"a.jpg,{word}\n".encode(encoding))
+    read = read_text(tmp_path / "a")[6:-1]
+    assert f"1252 (Western Windows) was assumed, which gives {read!r}. If that is wrong" in capsys.readouterr().err
+
+
+def test_text_in_no_known_encoding_is_refused(tmp_path):
+    (tmp_path / "a").write_bytes("a.jpg,ťuhýk\n".encode("cp1250"))
     with pytest.raises(DespurError, match="Save it as UTF-8"):
         read_text(tmp_path / "a")
 

@@ -126,7 +126,7 @@ def fails_on_red(tmp_path):
     for name in ("a", "b"):
         (tmp_path / "data" / name).mkdir(parents=True)
         for number in range(60):
-            colour = (220, number, 0) if number < 21 else (0, number, 220)
+            colour = (220, number, int(name == "b")) if number < 21 else (int(name == "b"), number, 220)
             Image.new("RGB", (32, 32), colour).save(tmp_path / f"data/{name}/{number}.png")
             rows.append((f"{name}/{number}.png", "b" if number < 21 else name))
     write_table(tmp_path / "p.csv", ["path", "label"], rows)

@@ -8,7 +8,7 @@ from despur.copies.search import near_copies
 from despur.data.benchmarks import Benchmark, benchmark_in, benchmarks, find_benchmark, load_benchmark
 from despur.data.dataset import Dataset
 from despur.data.folders import absolute
-from despur.data.load import load_dataset
+from despur.data.load import load_dataset, read_dataset
 from despur.data.overlap import drop_overlap
 from despur.data.sampling import draw_shots, subsample_classes
 from despur.errors import DespurError
@@ -36,10 +36,12 @@ def _load(name: str, root: str) -> Dataset:
 
 def _load_own(path: Path) -> Dataset:
     """Copies of training images are not scored. A benchmark's official splits stay as they are."""
+    if benchmark_in(absolute(path)):
+        return read_dataset(absolute(path))
     dataset = load_dataset(path, for_training=False)
     for notice in dataset.notices:
         say(notice)
-    return dataset if benchmark_in(absolute(path)) else drop_overlap(dataset, near_copies)[0]
+    return drop_overlap(dataset, near_copies)[0]
 
 
 def benchmark_named(name: str) -> Benchmark | None:

@@ -1,13 +1,10 @@
 """The one dataset type that every layout is read into."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-
-from despur.names import loose
 
 DEFAULT_TEMPLATE = "a photo of a {}."
 SPLITS = ("train", "val", "test")
-_SPLIT_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "dev": "val", "testing": "test"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,8 +36,9 @@ class Dataset:
     def splits(self) -> dict[str, tuple[Sample, ...]]:
         return {"train": self.train, "val": self.val, "test": self.test}
 
+    @property
+    def samples(self) -> tuple[Sample, ...]:
+        return self.train + self.val + self.test
 
-def split_name(text: str) -> str | None:
-    """Which of SPLITS a folder name or a cell means, if any."""
-    name = _SPLIT_SPELLINGS.get(loose(text), loose(text))
-    return name if name in SPLITS else None
+    def noting(self, *notices: str) -> "Dataset":
+        return replace(self, notices=(*self.notices, *notices))

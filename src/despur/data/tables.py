@@ -2,10 +2,11 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -13,14 +14,21 @@ from typing import NamedTuple
 from despur.errors import DespurError
 from despur.files import read_text, write_text
 from despur.names import loose
+from despur.terminal import say
 
 _SEPARATORS = ",;\t|"
 _MAX_LINES_ABOVE_HEADER = 50
 OTHER_HEADINGS = {
-    "path": ("file", "filename", "file name", "filepath", "file path", "image", "image path"),
+    "path": ("file", "filename", "filepath", "image", "image path"),
     "label": ("labels", "class", "class name", "category"),
 }
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+
+Headings = Mapping[str, Sequence[str]]  # the headings that each wanted column may have
+
+
+class MissingColumn(DespurError):
+    """The table is not of the kind that was wanted."""
 
 
 class Row(NamedTuple):
@@ -30,53 +38,71 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
+    """Text as typed. A column is known by its place."""
+
     path: Path
-    headings: list[str]  # as typed
-    rows: list[tuple[int, list[str]]]  # each row's line, and a cell for every heading
+    headings: list[str]
+    columns: list[Sequence[str]]
+    lines: Sequence[int]  # of each row
+    files: Sequence[Path]  # of each row, since a table may be joined from several
+    notices: list[str] = field(default_factory=list)
+    class_orders: dict[str, Sequence[str]] = field(default_factory=dict)  # by heading, where the file numbers classes
 
-    def place(self, headings: Iterable[str]) -> int | None:
-        """The column under the first of these headings that the table has."""
+    def places(self, headings: Iterable[str]) -> list[int]:
+        """The columns under these headings, in the order of the headings."""
         keys = list(map(heading_key, self.headings))
-        for key in map(heading_key, headings):
-            if keys.count(key) > 1:
-                raise DespurError(f"{self.path} has two columns called {key!r}. Rename or remove one.")
-            if key in keys:
-                return keys.index(key)
-        return None
+        found = [keys.index(key) for key in dict.fromkeys(map(heading_key, headings)) if key in keys]
+        if twice := [place for place in found if keys.count(keys[place]) > 1]:
+            raise DespurError(f"{self.path} has two columns called {self.headings[twice[0]]!r}. Rename or remove one.")
+        return found
 
-    def named(self, places: Mapping[str, int], required: Sequence[str]) -> list[Row]:
-        rows = [Row(line, {name: cells[place] for name, place in places.items()}) for line, cells in self.rows]
-        for line, cells in rows:
-            if empty := [name for name in required if not cells[name]]:
-                raise DespurError(f"{self.path}, line {line} has no {empty[0]}. Fill it in, or remove the row.")
-        return rows
+    def at(self, row: int) -> str:
+        return f"{self.files[row]}, {'row' if self.files[row].suffix == '.parquet' else 'line'} {self.lines[row]}"
+
+    def rows(self, places: Mapping[str, int], required: Sequence[str]) -> list[Row]:
+        for name in required:
+            if "" in (column := self.columns[places[name]]):
+                raise DespurError(f"{self.at(column.index(''))} has no {name}. Fill it in, or remove the row.")
+        cells = zip(*(self.columns[place] for place in places.values()), strict=True)
+        return [Row(line, dict(zip(places, row, strict=True))) for line, row in zip(self.lines, cells, strict=True)]
 
 
 def heading_key(heading: str) -> str:
-    return loose(heading.lstrip("#"))
+    """The same for `PatientID`, `patient_id` and `Patient id`."""
+    return re.sub(r"[ .#:]", "", loose(heading))
+
+
+def cell_text(value: object) -> str:
+    """A value of a JSON or Parquet table, as a CSV file would hold it."""
+    if isinstance(value, list):
+        texts = list(map(cell_text, value))
+        return json.dumps(texts, ensure_ascii=False) if len(texts) > 1 else "".join(texts)
+    return "" if value is None or value != value else str(value).strip()  # NaN is pandas' empty cell
 
 
 def read_table(
-    path: Path,
-    required: Sequence[str],
-    optional: Sequence[str] = (),
-    other_headings: Mapping[str, Sequence[str]] = OTHER_HEADINGS,
+    path: Path, required: Sequence[str], optional: Sequence[str] = (), notices: list[str] | None = None
 ) -> list[Row]:
-    """The named columns, as typed. Required cells are never empty; an optional column that is absent is left out."""
-    headings = {name: [loose(name), *other_headings.get(name, ())] for name in (*required, *optional)}
+    """The named columns, as typed. Required cells are never empty; an optional column that is absent is left out.
+
+    What had to be assumed is added to `notices`, or else printed.
+    """
+    headings = {name: [name, *OTHER_HEADINGS.get(name, ())] for name in (*required, *optional)}
     table = read_csv(path, {name: headings[name] for name in required})
-    places = {name: place for name in headings if (place := table.place(headings[name])) is not None}
-    return table.named(places, required)
+    for notice in table.notices:
+        (say if notices is None else notices.append)(notice)
+    return table.rows({name: found[0] for name in headings if (found := table.places(headings[name]))}, required)
 
 
-def read_csv(path: Path, required: Mapping[str, Sequence[str]]) -> Table:
-    """Every column. The header is the first line that has one of the headings of each `required` column."""
+def read_csv(path: Path, required: Headings, expected: Headings | None = None) -> Table:
+    """Every column. The header is the first line with the `required` and `expected` ones, or else with the former."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
         raise DespurError(f"{path} is a workbook. Save the sheet as CSV.")
-    text = read_text(path)
-    separator, header_line, header = _find_header(path, text, required)
+    notices: list[str] = []
+    text = read_text(path, notices)
+    separator, header_line, header = _find_header(path, text, required, expected or {})
     width, lowered = len(header), [heading.lower() for heading in header]
-    rows = []
+    lines, rows = [], []
     for line, cells in _records(path, text, separator, header_line):
         if not any(cells) or all(cell.lower() == heading for cell, heading in zip(cells, lowered, strict=False)):
             continue  # an empty row, or the header again where two files were joined
@@ -85,10 +111,12 @@ def read_csv(path: Path, required: Mapping[str, Sequence[str]]) -> Table:
                 f"{path}, line {line} has more cells than the header. "
                 f"Put quotes round text that holds {separator!r}, or give every column a heading."
             )
-        rows.append((line, cells if len(cells) == width else (cells + [""] * width)[:width]))
+        lines.append(line)
+        rows.append(cells if len(cells) == width else (cells + [""] * width)[:width])
     if not rows:
         raise DespurError(f"{path} has no rows below its header. Add one for each entry.")
-    return Table(path, header, rows)
+    columns: list[Sequence[str]] = [[row[place] for row in rows] for place in range(width)]
+    return Table(path, header, columns, lines, [path] * len(rows), notices)
 
 
 def table_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -131,16 +159,21 @@ def _records(path: Path, text: str, separator: str, after_line: int) -> list[tup
     raise DespurError(f"{path}, line {line} has a cell without an end. Look for a quote that is never closed.")
 
 
-def _find_header(path: Path, text: str, required: Mapping[str, Sequence[str]]) -> tuple[str, int, list[str]]:
-    """The separator, line and cells of the first line that names every required column."""
-    missing = list(required)
+def _find_header(path: Path, text: str, required: Headings, expected: Headings) -> tuple[str, int, list[str]]:
+    """The separator, line and cells of the header."""
+    wanted = {name: set(map(heading_key, headings)) for name, headings in {**required, **expected}.items()}
+    missing, second_best = list(required), []
     for number, line in enumerate(islice(io.StringIO(text, newline=""), _MAX_LINES_ABOVE_HEADER), 1):
         for separator in _SEPARATORS:
             heads = line[: csv.field_size_limit()].rstrip().rstrip(separator)
-            cells = next(csv.reader([heads], delimiter=separator, skipinitialspace=True))
-            header = list(map(heading_key, cells))
-            absent = [name for name, headings in required.items() if set(headings).isdisjoint(header)]
+            cells = list(map(_as_typed, next(csv.reader([heads], delimiter=separator, skipinitialspace=True))))
+            keys = set(map(heading_key, cells))
+            absent = [name for name, headings in wanted.items() if headings.isdisjoint(keys)]
             if not absent:
-                return separator, number, [cell.strip() for cell in cells]
+                return separator, number, cells
+            if not (absent := [name for name in absent if name in required]):
+                second_best.append((separator, number, cells))
             missing = min(missing, absent, key=len)
-    raise DespurError(f"{path} has no column {missing[0]!r}. Start it with the header {','.join(required)}.")
+    if second_best:
+        return max(second_best, key=lambda found: len(found[2]))
+    raise MissingColumn(f"{path} has no column {missing[0]!r}. Start it with the header {','.join(wanted)}.")

@@ -22,10 +22,12 @@ def find_words_file(root: Path) -> Path | None:
 
 def with_words(dataset: Dataset, path: Path) -> Dataset:
     """Classes that the file leaves out keep the words that their names gave."""
+    notices: list[str] = []
     if path.suffix.lower() in (".json", ".yaml", ".yml"):
-        pairs = list(read_mapping(path, '{"class name": "words"}').items())
+        pairs = list(read_mapping(path, '{"class name": "words"}', notices).items())
     else:
-        pairs = [(row.cells["label"], row.cells["words"]) for row in read_table(path, ["label", "words"])]
+        rows = read_table(path, ["label", "words"], notices=notices)
+        pairs = [(row.cells["label"], row.cells["words"]) for row in rows]
     classes = Spellings(dataset.class_names)
     given: dict[str, str] = {}
     strangers = []
@@ -41,7 +43,8 @@ def with_words(dataset: Dataset, path: Path) -> Dataset:
     # A list for a larger set is fine if it covers every class. Otherwise a stranger is probably a misspelt class.
     if strangers and (left := [name for name in dataset.class_names if name not in given]):
         raise DespurError(f"{path} names {strangers[0]!r}, which is no class, but not {left[0]!r}. Correct the name.")
-    return replace(dataset, class_words=tuple(map(given.get, dataset.class_names, dataset.class_words)))
+    class_words = tuple(map(given.get, dataset.class_names, dataset.class_words))
+    return replace(dataset, class_words=class_words).noting(*notices)
 
 
 def words_notice(dataset: Dataset) -> str | None:

@@ -4,8 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from despur.data.columns import spelled_alike
 from despur.data.dataset import Dataset, Sample
-from despur.data.listed import match_rows, read_groups_column
+from despur.data.row_images import match_rows
 from despur.data.tables import read_table, write_table
 from despur.errors import DespurError
 
@@ -29,4 +30,4 @@ def read_groups(path: Path, dataset: Dataset, samples: Sequence[Sample]) -> list
     rows = match_rows(path, read_table(path, ["path", "group"]), samples, [dataset.root])
     if absent := [sample.path for sample in samples if sample.path not in rows]:
         raise DespurError(f"{path} has no row for {absent[0]}. Add one, or delete the file to have it made again.")
-    return read_groups_column(path, [rows[sample.path] for sample in samples])
+    return spelled_alike([rows[sample.path].cells["group"] for sample in samples], path)
