@@ -67,6 +67,14 @@ def test_an_image_with_two_labels_is_used_for_neither(photos):
     assert (result.exit_code, result.stdout.count("Keep it in one class")) == (1, 4)
 
 
+def test_images_that_differ_only_in_fine_detail_are_two_images(photos):
+    blocks = np.random.default_rng(0).integers(60, 190, (64, 64)).repeat(8, 0).repeat(8, 1)
+    stripes = np.resize([40, -40], (512, 512))
+    for name, detail in (("cat", stripes), ("dog", stripes.T)):
+        Image.fromarray((blocks + detail).astype(np.uint8)).save(photos / name / "fine.jpg", quality=95)
+    assert len(load_dataset(photos).train) == 22
+
+
 def test_two_rows_with_two_labels_across_splits(photos):
     rows = [f"{name},{name[:3]},train" for name in NAMES]
     (photos / "all.csv").write_text("\n".join(["path,label,split", *rows, "cat/0.png,dog,test", "cat/1.png,dog,train"]))

@@ -30,9 +30,9 @@ def test_run_then_predict(command, photos, out, tiny_clip, tmp_path, capsys):
         (shutil.rmtree, "photos"),
         (lambda photos: [shutil.rmtree(photos / name) for name in ("owl", "NA")], "photos"),
         (lambda photos: (photos / "heron").mkdir(), "heron"),
-        (lambda photos: (photos / "owl" / "3.png").write_text("no picture"), "3.png"),
+        (lambda photos: [path.write_text("no picture") for path in (photos / "owl").iterdir()], "0.png"),
     ],
-    ids=["missing", "one class", "empty class", "broken image"],
+    ids=["missing", "one class", "empty class", "broken images"],
 )
 def test_bad_data_gives_one_line(command, photos, tiny_clip, tmp_path, spoil, named):
     spoil(photos)

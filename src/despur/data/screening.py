@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import PIL
 
-from despur.data.dataset import Dataset
+from despur.data.dataset import Dataset, Sample
 from despur.data.images import content_digest, open_image
 from despur.errors import DespurError
 from despur.files import cache_root, write_bytes
@@ -22,6 +22,7 @@ _CACHE_FORMAT = 1
 _DIGEST_BYTES = 16
 _IMAGES_AT_ONCE = 512
 _DECODED_SIDE = 64  # a large JPEG is decoded at an eighth of its size, which still reads all of it
+_BLANK_COLOURS = 16
 _FEW_DAMAGED = 3
 _MOST_DAMAGED_SHARE = 0.05
 _LIST_THEM = "`despur data check` lists them all."
@@ -36,16 +37,14 @@ class Faults:
 def find_faults(dataset: Dataset, source: Path) -> Faults:
     """Each file is decoded once: the sound ones of the dataset at `source` are remembered until they change."""
     digests, damaged = _picture_digests(list(dict.fromkeys(sample.path for sample in dataset.samples)), source)
-    sound = [sample for sample in dataset.samples if sample.path in digests]
-    firsts = {digests[sample.path]: sample for sample in reversed(sound)}
-    rivals = {digests[sample.path]: sample for sample in sound if sample.label != firsts[digests[sample.path]].label}
+    # At reduced size, two images that differ only in fine detail look the same.
+    doubtful = [sample for sample, _ in _with_two_labels(dataset.samples, digests)]
+    in_full = {sample.path: _digest_or_fault(sample.path, min_side=None) for sample in doubtful}
     two_labels = {}
-    for sample in sound:
-        if rival := rivals.get(digest := digests[sample.path]):
-            other = firsts[digest] if sample.label == rival.label else rival
-            ours, theirs = dataset.class_names[sample.label], dataset.class_names[other.label]
-            where = "also" if other.path == sample.path else f"the same image as {other.path} in"
-            two_labels[sample.path] = f"{sample.path} is in {ours!r}, and {where} {theirs!r}. Keep it in one class."
+    for sample, other in _with_two_labels(doubtful, in_full):
+        ours, theirs = dataset.class_names[sample.label], dataset.class_names[other.label]
+        where = "also in" if other.path == sample.path else f"the same image as {other.path} in"
+        two_labels[sample.path] = f"{sample.path} is in {ours!r}, and {where} {theirs!r}. Keep it in one class."
     return Faults(damaged, two_labels)
 
 
@@ -79,6 +78,16 @@ def without_faults(dataset: Dataset, faults: Faults) -> Dataset:
         if paths
     ]
     return replace(dataset, train=train, val=val, test=test).noting(*notices)
+
+
+def _with_two_labels(samples: Sequence[Sample], digests: Mapping[str, Hashable]) -> Iterator[tuple[Sample, Sample]]:
+    """Each sample whose picture also has another label, with a sample that has that label."""
+    sound = [(digests[sample.path], sample) for sample in samples if sample.path in digests]
+    firsts = dict(reversed(sound))
+    rivals = {digest: sample for digest, sample in sound if sample.label != firsts[digest].label}
+    for digest, sample in sound:
+        if rival := rivals.get(digest):
+            yield sample, firsts[digest] if sample.label == rival.label else rival
 
 
 def _picture_digests(paths: Sequence[str], source: Path) -> tuple[dict[str, bytes], dict[str, str]]:
@@ -118,11 +127,11 @@ def _stamp(path: str) -> bytes:
     return _digest(f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
 
 
-def _digest_or_fault(path: str) -> bytes | str:
+def _digest_or_fault(path: str, min_side: int | None = _DECODED_SIDE) -> bytes | str:
     try:
-        image = open_image(path, min_side=_DECODED_SIDE)
-        # Pixels also match a copy whose tags or lossless format differ. A blank picture matches too much.
-        if image.getcolors(1):
+        image = open_image(path, min_side)
+        # Pixels also match a copy whose tags or lossless format differ. A nearly blank one matches too much.
+        if image.getcolors(_BLANK_COLOURS):
             return content_digest(path)
         return _digest(str(image.size), image.tobytes())
     except DespurError as error:
