@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,6 +19,7 @@ def plain_errors() -> Iterator[None]:
     # Importing torch makes millions of lasting objects, and collecting among them takes a quarter of start-up.
     gc.set_threshold(200_000)
     escape_what_stdout_lacks()
+    warnings.filterwarnings("ignore", r"Image size \(\d+ pixels\) exceeds")  # Pillow's; despur has its own limit
     try:
         yield
     except DespurError as error:

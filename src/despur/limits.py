@@ -19,3 +19,8 @@ def check_text(text: str, source: object) -> None:
         raise DespurError(
             f"{source}: {text[:30]!r}... has {len(text):,} characters; the limit is {MAX_TEXT_LENGTH:,}. Shorten it."
         )
+
+
+def check_pixels(count: int, path: object) -> None:
+    if count > MAX_PIXELS:
+        raise DespurError(f"{path} has more than the limit of {MAX_PIXELS:,} pixels. Scale it down.")

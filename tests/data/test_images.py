@@ -1,8 +1,11 @@
 import hashlib
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
@@ -115,3 +118,30 @@ def test_content_digest(tmp_path):
     assert content_digest(tmp_path / "a") == hashlib.sha256(content).digest()[:16]
     with pytest.raises(DespurError, match="gone"):
         content_digest(tmp_path / "gone")
+
+
+def test_pillows_guard_is_left_alone_by_importing():
+    code = """if True:
+        from PIL import Image
+        guard = Image.MAX_IMAGE_PIXELS
+        import warnings, despur.data.images
+        assert Image.MAX_IMAGE_PIXELS == guard
+        assert not [each for each in warnings.filters if each[2] is Image.DecompressionBombWarning]
+    """
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_an_image_past_pillows_guard_is_read_and_the_guard_is_put_back(tmp_path, monkeypatch, suffix):
+    Image.fromarray(COLOUR).save(tmp_path / f"a.{suffix}")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert_shows(tmp_path / f"a.{suffix}", COLOUR)
+    assert Image.MAX_IMAGE_PIXELS == 100
+
+
+@pytest.mark.parametrize("name", ["IMG_1.HEIC", "renamed.jpg"])
+def test_heic_is_read_upright(tmp_path, name):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    pillow_heif.from_pillow(Image.fromarray(np.rot90(COLOUR))).save(tmp_path / name, exif=exif.tobytes(), quality=95)
+    assert_shows(tmp_path / name, COLOUR, tolerance=3)

@@ -7,6 +7,7 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from despur.cli.main import app
+from despur.data import images
 from despur.data.load import load_dataset
 from despur.errors import DespurError
 
@@ -47,8 +48,10 @@ def test_many_damaged_images_stop_the_run_and_are_all_listed(photos):
 
 def test_only_changed_files_are_decoded_again(photos, monkeypatch):
     load_dataset(photos)
-    opened, original = [], Image.open
-    monkeypatch.setattr(Image, "open", lambda path, *more: opened.append(path) or original(path, *more))
+    opened, original = [], images.decode
+    monkeypatch.setattr(
+        images, "decode", lambda path, *more, **named: opened.append(path) or original(path, *more, **named)
+    )
     assert (len(load_dataset(photos).train), opened) == (20, [])
     (photos / "cat/0.png").write_bytes(b"gone")
     assert list(listing(load_dataset(photos))) == NAMES[1:]

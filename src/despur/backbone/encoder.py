@@ -15,7 +15,7 @@ from typing_extensions import TypeVar
 from despur.backbone.cache import KEY_BYTES, CachedRows, RowCache
 from despur.backbone.clip import Backbone
 from despur.backbone.views import Centre, Crop, View
-from despur.data.images import content_digest, open_image
+from despur.data.images import open_image, picture_digest
 from despur.files import cache_root
 from despur.terminal import progress
 
@@ -67,7 +67,7 @@ class Encoder(Generic[Model]):
 
     def rows(self, items: Sequence[Item], tuned_blocks: int = 0) -> CachedRows:
         """Features, or activations before the last `tuned_blocks`. Under torch.distributed every rank must call it."""
-        digests = {path: content_digest(path) for path in dict.fromkeys(path for path, _ in items)}
+        digests = {path: picture_digest(path) for path in dict.fromkeys(path for path, _ in items)}
         names = {view: repr(view).encode() for view in {view for _, view in items}}
         keys = [hashlib.sha256(digests[path] + names[view]).digest()[:KEY_BYTES] for path, view in items]
         wanted = dict(zip(keys, items, strict=True))

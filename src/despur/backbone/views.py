@@ -7,6 +7,8 @@ from typing import Protocol
 
 from PIL import Image, ImageOps
 
+_THINNEST = 32
+
 
 class View(Protocol):
     def render(self, image: Image.Image, size: int) -> Image.Image: ...
@@ -17,7 +19,12 @@ class Centre:
     """The image as the backbone sees it at test time."""
 
     def render(self, image: Image.Image, size: int) -> Image.Image:
-        return image
+        longest = _THINNEST * min(image.size)
+        if max(image.size) <= longest + 1:
+            return image
+        # Preprocessing enlarges the short side before it crops, which would take gigabytes for a very thin image.
+        left, top = (max(side - longest, 0) // 2 for side in image.size)
+        return image.crop((left, top, image.width - left, image.height - top))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from despur.backbone.cache import KEY_BYTES, CachedRows, RowCache
 from despur.copies.comparison import same_picture
 from despur.copies.neighbours import nearest_spots
 from despur.copies.signature import SIDE, SIGNATURE, SPOTS, WHOLE_SPOTS, signature
-from despur.data.images import content_digest, open_image
+from despur.data.images import open_image, picture_digest
 from despur.data.overlap import connect
 from despur.errors import DespurError
 from despur.files import cache_root
@@ -31,7 +31,7 @@ def near_copies(paths: Sequence[str]) -> NDArray:
     """A number for each file, the same for files that show one picture. Only new files are decoded."""
     if not paths:
         return np.zeros(0, int)
-    digests = [content_digest(path) for path in paths]
+    digests = [picture_digest(path) for path in paths]
     files = dict(sorted(zip(digests, paths, strict=True)))
     key = hashlib.sha256(b"".join(files)).digest()[:KEY_BYTES]
     cache = _cache("groups")

@@ -13,6 +13,7 @@ from yacs.config import CfgNode
 
 from despur.backbone.clip import load_backbone
 from despur.backbone.encoder import Encoder
+from despur.backbone.views import Centre
 from despur.coop.config import flatten, to_settings
 from despur.coop.shield import build_shield
 from despur.dassl.datasets import from_dassl
@@ -50,7 +51,7 @@ class Shielding:
             return features.new_zeros(())
         count = min(settings.pseudo_batch_size, len(shield.paths))
         rows = balanced_weights(shield.labels).multinomial(count, generator=self._generator)
-        pixels = torch.stack([preprocess(open_image(shield.paths[row])) for row in rows.tolist()])
+        pixels = torch.stack([preprocess(Centre().render(open_image(shield.paths[row]), 0)) for row in rows.tolist()])
         real, classes, pseudo = (
             functional.normalize(vectors.float(), dim=-1)
             for vectors in (features, class_vectors, encode_images(pixels.to(device)))

@@ -1,7 +1,9 @@
 """The one dataset type that every layout is read into."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
+from despur.data.scale import Scale
 
 DEFAULT_TEMPLATE = "a photo of a {}."
 SPLITS = ("train", "val", "test")
@@ -27,6 +29,7 @@ class Dataset:
     template: str = DEFAULT_TEMPLATE
     columns: tuple[str, ...] = ()  # a table's headings as typed, but for the path, label, split, group and subject
     notices: tuple[str, ...] = ()  # what was left out or assumed, for commands to print and reports to show
+    scale: Scale = field(default_factory=Scale)  # of deep and transparent images; each sample's path carries it too
 
     @property
     def class_prompts(self) -> list[str]:

@@ -5,12 +5,13 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from despur.data.dicom import DICOM_SUFFIXES, is_named_dicom
 from despur.errors import DespurError
 from despur.names import some
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".jp2"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".heic", ".heif"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".heic", ".heif", ".hif", *DICOM_SUFFIXES),
 )
 OUTPUT_MARKER = ".despur-output"  # in each of our output folders, which a user may well put inside the dataset
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
@@ -47,7 +48,7 @@ def folder_contents(folder: Path, others: Counter[str] | None = None) -> tuple[l
                 continue
             if entry.is_dir():
                 folders.append(entry.name)
-            elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+            elif entry.name.lower().endswith(IMAGE_SUFFIXES) or is_named_dicom(entry.path):
                 images.append(entry.path)
             elif entry.is_symlink() and not Path(entry.path).exists():
                 raise DespurError(f"{entry.path} is a link to something that is not there. Repair or remove it.")

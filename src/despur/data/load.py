@@ -4,10 +4,12 @@ from pathlib import Path
 
 from despur.data.benchmarks import benchmark_in, benchmarks_under, load_benchmark
 from despur.data.dataset import Dataset
+from despur.data.dicom_columns import with_dicom_headers
 from despur.data.folders import IMAGE_SUFFIXES, absolute
 from despur.data.layouts import read_folder, read_table_file
 from despur.data.listed import is_waterbirds, read_waterbirds
 from despur.data.screening import find_faults, without_faults
+from despur.data.set_scale import with_scale
 from despur.data.words import find_words_file, with_words
 from despur.errors import DespurError
 
@@ -32,12 +34,12 @@ def load_dataset(
 
 
 def read_dataset(path: Path, words: str | Path | None = None, subject: str | None = None) -> Dataset:
-    """All that the layout lists, without opening an image."""
+    """All that the layout lists, with no image screened or left out."""
     dataset = _read_layout(path, subject)
     if subject and not any(sample.subject for sample in dataset.samples):
         raise DespurError(f"{path} has no column {subject!r} with values. Give a table that names each subject.")
     words_file = absolute(words) if words else find_words_file(dataset.root)
-    return with_words(dataset, words_file) if words_file else dataset
+    return with_scale(with_dicom_headers(with_words(dataset, words_file) if words_file else dataset))
 
 
 def _read_layout(path: Path, subject: str | None) -> Dataset:

@@ -13,7 +13,7 @@ from despur.attributes.vocabulary import STYLINGS, is_of_kind
 from despur.backbone.encoder import Encoder, Item
 from despur.backbone.views import View
 from despur.data.dataset import Dataset
-from despur.data.images import content_digest, open_image
+from despur.data.images import open_image, picture_digest
 from despur.groups.contexts import Contexts
 
 _SWAPS_IN_ALL, _LEAST_PER_CLASS, _MOST_PER_IMAGE = 192, 4, 4
@@ -87,7 +87,7 @@ def swap_contexts(encoder: Encoder, dataset: Dataset, contexts: Contexts, seed: 
         for turn in range(count):
             row, context = sources[turn % len(sources)], others[(turn + label) % len(others)]
             donor = draw.choice(donors[context])
-            items += [(dataset.train[row].path, kind(donor, content_digest(donor))) for kind in kinds]
+            items += [(dataset.train[row].path, kind(donor, picture_digest(donor))) for kind in kinds]
             made += [(row, context, kind is Restyled) for kind in kinds]
     source_rows, donor_contexts, restyled = torch.tensor(made).unbind(1)
     return Swaps(items, source_rows, donor_contexts, restyled.bool(), encoder.rows(items)[:])

@@ -14,6 +14,8 @@ from despur.backbone.clip import Backbone, load_backbone
 from despur.backbone.encoder import CENTRE, Encoder
 from despur.data.dataset import Dataset
 from despur.data.folders import absolute, find_images
+from despur.data.images import scaled
+from despur.data.scale import Scale
 from despur.errors import DespurError
 from despur.files import read_json, write_bytes, write_json
 from despur.limits import MAX_CLASSES, check_count, check_text
@@ -75,7 +77,7 @@ class Classifier:
 
     @torch.no_grad()
     def logits(self, paths: Sequence[str]) -> Iterable[Tensor]:
-        items, learner = [(path, CENTRE) for path in paths], self.learner.eval()
+        items, learner = [(scaled(path, self.classes.scale), CENTRE) for path in paths], self.learner.eval()
         if len(items) == 1:  # quicker than opening the cache
             batches: Iterable[Tensor] = self.encoder.encode(items, learner.tuned_blocks)
         else:
@@ -95,6 +97,7 @@ class Classifier:
             "backbone_fingerprint": backbone.fingerprint,
             "learner": asdict(self.settings),
             "template": self.classes.template,
+            "scale": self.classes.scale.as_json(),
             "classes": dict(zip(self.class_names, self.classes.class_words, strict=True)),
         }
         write_json(folder / "model.json", description)
@@ -129,6 +132,7 @@ def read_classifier(folder: Path, encoder: Encoder) -> Classifier:
     try:
         words, settings = description["classes"], LearnerSettings(**description["learner"])
         classes = Dataset(folder, tuple(words), tuple(words.values()), (), template=description["template"])
+        classes = replace(classes, scale=Scale.from_json(description.get("scale")))
         learner = Erased(_empty_learner(backbone, classes, settings), torch.eye(backbone.dim)).to(backbone.device)
         learner.load_state_dict(load_file(folder / "model.safetensors"))
     except (SafetensorError, RuntimeError, KeyError, TypeError, AttributeError, FileNotFoundError):

@@ -17,7 +17,7 @@ from despur.attributes.vlm.model import Model, Reply, Request, RequestFailed
 from despur.attributes.vlm.parsing import is_json
 from despur.attributes.vlm.server import ServerModel
 from despur.attributes.vlm.settings import VLMSettings
-from despur.data.images import content_digest
+from despur.data.images import picture_digest
 from despur.errors import DespurError
 from despur.extras import model_cache_key
 from despur.files import cache_root, write_json
@@ -85,7 +85,7 @@ class Interview:
         return answers
 
     def _answer(self, question: Question, structured: bool, parse: Callable[[Reply], Answer | None]) -> Answer | None:
-        entry = self._entry(question.text, content_digest(question.image).hex(), structured)
+        entry = self._entry(question.text, picture_digest(question.image).hex(), structured)
         if entry.is_file():
             answer = parse(Reply(**json.loads(entry.read_bytes())))
             if answer is not None:
