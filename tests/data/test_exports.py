@@ -75,9 +75,9 @@ def test_roboflow_columns_of_ticks(tmp_path):
     ticks = ["0, 1, 0", "0, 1, 0", "0, 0, 1", "0, 1, 1", "1, 0, 0"]
     rows = map(", ".join, zip(names, ticks, strict=True))
     write(tmp_path / "train/_classes.csv", "filename, Unlabeled, group, train", *rows)
-    write(tmp_path / "valid/_classes.csv", "filename, train", "c.jpg, 1")
+    write(tmp_path / "valid/_classes.csv", "train, filename, remark", "1, c.jpg, blurred")
     dataset = load_dataset(tmp_path)
-    assert (list(listing(dataset).values()), dataset.columns) == (["group", "group", "train"], ())
+    assert (list(listing(dataset).values()), dataset.columns) == (["group", "group", "train"], ("remark",))
     assert listing(dataset, "val") == {"valid/c.jpg": "train"}
     assert [sample.subject for sample in dataset.train] == ["group/a_jpg", "group/a_jpg", None]
     assert "2 image(s) with no class or several" in dataset.notices[0]

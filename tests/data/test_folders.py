@@ -72,6 +72,11 @@ def test_classes_that_only_sound_like_splits(tmp_path, classes):
     assert load_dataset(save_images(tmp_path, *(f"{name}/1.png" for name in classes))).class_names == classes
 
 
+def test_such_classes_may_share_their_subfolders(tmp_path):
+    classes = ("bullet_train", "goose", "test_tube")
+    assert load_dataset(save_images(tmp_path, *(f"{name}/images/1.png" for name in classes))).class_names == classes
+
+
 def test_classes_with_the_same_subfolders_are_pointed_out(tmp_path):
     save_images(tmp_path, "lernen/cat/1.png", "lernen/dog/1.png", "probe/cat/1.png", "probe/dog/1.png")
     assert "'lernen', 'probe', and not the subfolders" in load_dataset(tmp_path).notices[0]

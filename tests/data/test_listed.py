@@ -64,6 +64,7 @@ def test_encodings_give_the_clean_result(load, encoding):
         ("path,label\n", "no rows"),
         ("path,label,label\nim/a.png,x,y\n", "two columns called 'label'"),
         ("path,class,category\nim/a.png,x,u\nim/c.png,y,u\n", "'class', 'category' could be the label"),
+        ("path,label\nim/a.png,cat\nim/c.png,cat\0\n", "is nearly 'cat'"),
         ("path,label\nim/a.png,1\nim/c.png,1.0\n", "'1.0' is nearly '1'"),
         ("path,label,a,b\nim/a.png,x,train,test\nim/c.png,y,test,train\n", "'a', 'b' could be the split"),
         ("path,label,partition\nim/a.png,x,0\nim/c.png,y,1\n", "line 2: the split is '0'"),
@@ -137,6 +138,12 @@ def test_the_lesion_stands_in_for_an_unknown_patient(load):
     dataset = load("path,label,lesion_id,PatientID,case\n" + rows)
     assert [sample.subject for sample in dataset.train] == ["P01", "P01", "lesion_id L3"]
     assert dataset.columns == ("case",)
+
+
+def test_what_a_spreadsheet_leaves_among_numbers(load):
+    dataset = load("path,label,subject_id\nim/a.png,0,7\nim/c.png,1,7.0\nim/d.png,#N/A,8\n")
+    assert [sample.subject for sample in dataset.train] == ["7", "7", "8"]
+    assert "'#N/A' stands among numbers" in dataset.notices[0]
 
 
 def test_other_columns_and_the_subject(load, tmp_path):

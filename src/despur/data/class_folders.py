@@ -77,12 +77,13 @@ def _split_folders(root: Path, notices: list[str]) -> dict[str, Path]:
 
 
 def _named_splits(folders: list[Path]) -> dict[str, Path]:
-    # `my_train` and `final_test` are splits if they hold the same classes.
+    # `my_train` and `final_test` are splits if they alone hold the same classes.
     worded = {folder.name: (word, _subfolders(folder)) for folder in folders if (word := split_word(folder.name))}
     sure = [
         name
         for name, (word, inside) in worded.items()
         if any(other.split != word.split and inside & theirs for other, theirs in worded.values())
+        and not any(inside & _subfolders(folder) for folder in folders if folder.name not in worded)
     ]
     named = split_names(worded, sure)
     splits = {}

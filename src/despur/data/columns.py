@@ -46,7 +46,9 @@ class Columns:
         }
 
     def paths(self) -> Sequence[str]:
-        return self._take(0 if self.table.path.name == ROBOFLOW_TABLE else self.table.places(PATH_HEADINGS)[0])
+        # In Roboflow's table, `path` may be a class.
+        first = ["filename"] if self.table.path.name == ROBOFLOW_TABLE else []
+        return self._take(self.table.places([*first, *PATH_HEADINGS])[0])
 
     def labels(self) -> Sequence[str] | None:
         ranks = [*_LABEL_RANKS, list(self.table.class_orders)]
@@ -64,13 +66,17 @@ class Columns:
         if lists := [label for label in set(labels) if label.startswith('["')]:
             row = min(map(labels.index, lists[:1]))
             raise DespurError(f"{self.table.at(row)} has several labels. Give each image one.")
+        names = set(labels) - {""}
+        odd = sorted(name for name in names if not re.fullmatch(r"-?[\d.]+", name))
+        if len(odd) == 1 and len(names) > 2:
+            self.notices.append(f"The label {odd[0]!r} stands among numbers, and is taken to be a class of its own.")
         return labels
 
     def ticked_labels(self) -> list[str | None] | None:
         """From a column of 0 and 1 for each class. In Roboflow's table, a row without exactly one 1 gives None."""
         table, is_roboflow = self.table, self.table.path.name == ROBOFLOW_TABLE
         places = [place for place in self.others if self._is_yes_or_no(place)]
-        if len(places) < 2 or (is_roboflow and len(places) < len(self.others)):
+        if len(places) < (1 if is_roboflow else 2):
             return None
         ticks: list[list[str]] = [[] for _ in table.lines]
         for place in places:
@@ -131,7 +137,7 @@ class Columns:
             prefix, cells = f"{self.table.headings[place]} " if used else "", self.table.columns[place]
             rows = [row for row, cell in enumerate(cells) if not subjects[row] and cell.lower() not in _NO_SUBJECT]
             for row in rows:
-                subjects[row] = prefix + cells[row]
+                subjects[row] = prefix + cells[row].removesuffix(".0")  # pandas writes 7 so in a column with gaps
             if rows:
                 used.append(repr(self.table.headings[place]))
                 self.others.pop(place, None)

@@ -127,7 +127,7 @@ def _with_tables_beside(folders: Dataset, exported: dict[Path, str], subject: st
         if pairs and agrees and (adds_split or any(sample.subject for sample in listed.samples)):
             useful[table] = listed
         else:
-            unused.append(table.name)
+            unused.append(table.name if agrees else f"{table.name} (its labels or images differ)")
     if len(useful) > 1:
         raise DespurError(f"{some(useful, str)} each give a split or subjects. Give the right one as the data.")
     if unused:

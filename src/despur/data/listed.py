@@ -1,6 +1,7 @@
 """Datasets that one table lists, or one table for each split."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from despur.data.folders import natural_order
 from despur.data.row_images import find_row_images, path_parts
 from despur.data.split_names import split_names
 from despur.data.table_files import join_tables, open_table
-from despur.data.tables import MissingColumn, Table, read_csv
+from despur.data.tables import MissingColumn, Table, heading_key, read_csv
 from despur.errors import DespurError
 from despur.files import read_text
 from despur.limits import MAX_CLASSES, check_count
@@ -23,7 +24,9 @@ _WATERBIRDS_CODES = {"y": ("landbird", "waterbird"), "place": ("land", "water"),
 
 
 def is_waterbirds(table: Path) -> bool:
-    return table.is_file() and all(name in read_text(table, [])[:2000].lower() for name in ("img_filename", "place"))
+    return table.is_file() and bool(
+        re.search("imgfilename.*place|place.*imgfilename", heading_key(read_text(table, [])[:2000]))
+    )
 
 
 def read_waterbirds(path: Path) -> Dataset:

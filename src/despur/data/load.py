@@ -56,6 +56,6 @@ def _read_layout(path: Path, subject: str | None) -> Dataset:
         raise DespurError(f"{path} is an archive. Unpack it, and give the folder.")
     if path.suffix.lower() in IMAGE_SUFFIXES:
         raise DespurError(f"{path} is a single image. {_LAYOUTS}")
-    if path.name == "metadata.csv" and is_waterbirds(path):
+    if path.name.lower() == "metadata.csv" and is_waterbirds(path):
         return read_waterbirds(path)
     return read_table_file(path, subject)

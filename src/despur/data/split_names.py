@@ -1,6 +1,7 @@
 """Which split the name of a folder, a file or a cell means."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ class SplitWord(NamedTuple):
 
 def split_word(name: str) -> SplitWord | None:
     """The one word for a split that a name holds."""
-    text = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+", " ", name).casefold()
+    text = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+", " ", unicodedata.normalize("NFKC", name)).casefold()
     words = _JOINED.sub(r"\1 ", re.sub(r"\b(h[oe]ld) out\b", r"\1out", text)).split()
     keywords = [word for word in words if word in _KEYWORDS]
     if len(keywords) != 1:
