@@ -7,6 +7,7 @@ from image_trees import listing, save_images
 from typer.testing import CliRunner
 
 from despur.cli.data import check
+from despur.coop.data import load_shots
 from despur.data.benchmarks import benchmarks, find_benchmark, load_benchmark
 from despur.data.load import load_dataset
 from despur.data.sampling import draw_shots, subsample_classes
@@ -118,6 +119,14 @@ def test_mistakes_are_named(tmp_path):
 
 def test_own_class_folders_may_have_a_benchmarks_name(tmp_path):
     assert load_dataset(save_images(tmp_path / "eurosat", "a/1.png", "b/1.png")).class_names == ("a", "b")
+
+
+def test_the_coop_commands_keep_an_image_with_two_labels(tmp_path):
+    own = split_file_tree(tmp_path)
+    whole = load_dataset(own)
+    shutil.copy(whole.test[0].path, whole.test[1].path)
+    assert load_shots("", str(own), None, 1, "all") == load_shots("eurosat", str(tmp_path), None, 1, "all") == whole
+    assert load_dataset(own).test == whole.test[2:]
 
 
 def test_base_and_new_classes(tmp_path):

@@ -131,7 +131,8 @@ class Columns:
             raise DespurError(f"{self.table.path} has no column {heading!r}. Name one of {some(self.table.headings)}.")
         usual = self._free([f"{noun} {word}" for noun in _SUBJECTS for word in _ID_WORDS])
         places = self.table.places([heading]) if heading else [each for each in usual if self._holds_ids(each, labels)]
-        subjects, used = [""] * len(labels), []
+        subjects = [""] * len(labels)
+        used: list[str] = []
         for place in places:
             # Where the patient is not known, the lesion still keeps its own images together.
             prefix, cells = f"{self.table.headings[place]} " if used else "", self.table.columns[place]

@@ -99,7 +99,8 @@ def _picture_digests(paths: Sequence[str], source: Path) -> tuple[dict[str, byte
         known = {records[at : at + size]: records[at + size : at + 2 * size] for at in range(0, len(records), 2 * size)}
     stamps = {path: _stamp(path) for path in paths}
     digests = {path: known[stamp] for path, stamp in stamps.items() if len(known.get(stamp, b"")) == size}
-    new, damaged, remembered = [path for path in paths if path not in digests], {}, len(digests)
+    new, remembered = [path for path in paths if path not in digests], len(digests)
+    damaged: dict[str, str] = {}
     if not new:
         return digests, damaged
     try:
