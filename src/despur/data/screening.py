@@ -130,7 +130,7 @@ def _stamp(path: str) -> bytes:
 
 def _digest_or_fault(path: str, min_side: int | None = _DECODED_SIDE) -> bytes | str:
     try:
-        image = open_image(path, min_side)
+        image = open_image(str(path), min_side)  # without the set's scale, which changes as the set does
         # Pixels also match a copy whose tags or lossless format differ. A nearly blank one matches too much.
         if image.getcolors(_BLANK_COLOURS):
             return content_digest(path)
