@@ -2,6 +2,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from image_trees import save_all, texture
 from PIL import Image
 
 from despur.backbone.encoder import Encoder
@@ -50,6 +51,16 @@ def test_a_test_image_in_the_pool_is_never_used(real_backbone, pool, tmp_path):
     dataset = Dataset(tmp_path, DATASET.class_names, DATASET.class_words, (), test=(Sample(str(held_out), 0),))
     retrieve_images(Encoder(real_backbone), dataset, {"cow": ["the colour red"]}, tmp_path / "out", pool)
     assert set(best(16, tmp_path / "out", "cow", "the colour red")) & {"red", "dark red"} == {"dark red"}
+
+
+def test_a_cropped_test_image_in_the_pool_is_no_candidate(encoder, tmp_path, monkeypatch):
+    images = {"test.png": texture(0), "pool/crop.jpg": texture(0).crop((9, 9, 150, 110)), "pool/other.jpg": texture(1)}
+    held_out, _, other = save_all(tmp_path, images)
+    offered = []
+    monkeypatch.setattr("despur.pseudo.retrieval.keep_purest", lambda _, __, paths, *rest: offered.extend(paths))
+    dataset = Dataset(tmp_path, DATASET.class_names, DATASET.class_words, (), test=(Sample(held_out, 0),))
+    retrieve_images(encoder, dataset, {"cow": ["grass"]}, tmp_path / "out", tmp_path / "pool")
+    assert offered == [other]
 
 
 def test_a_folder_with_images_is_left_alone(real_backbone, pool, tmp_path):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from despur.attributes.vocabulary import attribute_vectors
 from despur.backbone.encoder import Encoder
+from despur.copies.search import near_copies
 from despur.data.dataset import Dataset
 from despur.data.folders import find_images
-from despur.data.images import content_digest
 from despur.errors import DespurError
 from despur.pseudo.candidates import attribute_of, keep_purest, lacking_images, owners_by_attribute
 from despur.terminal import progress, say
@@ -39,8 +39,9 @@ def retrieve_images(
 
 def _usable(paths: list[str], dataset: Dataset) -> list[str]:
     """One copy of each image, and none that the model will be scored on."""
-    unique = {content_digest(path): path for path in paths}
-    held_out = {content_digest(sample.path) for sample in (*dataset.val, *dataset.test)} & unique.keys()
+    pictures = near_copies([*paths, *(sample.path for sample in (*dataset.val, *dataset.test))]).tolist()
+    unique = dict(zip(pictures[: len(paths)], paths, strict=True))
+    held_out = unique.keys() & pictures[len(paths) :]
     if held_out:
         say(f"Left out of the pool, because they are validation or test images: {len(held_out):,}")
-    return [path for digest, path in unique.items() if digest not in held_out]
+    return [path for picture, path in unique.items() if picture not in held_out]
