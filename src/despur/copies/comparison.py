@@ -40,7 +40,7 @@ def same_picture(first: NDArray, second: NDArray, spots: NDArray) -> NDArray:
         for field in ("thumbnail", "resolution")
         for each in (first, second)
     )
-    warps, agreement = _align(*(functional.avg_pool2d(each, 2) for each in (wide, close)), warps, steps=5)
+    warps, agreement = _align(functional.avg_pool2d(wide, 2), functional.avg_pool2d(close, 2), warps, steps=5)
     same, likely = np.zeros(len(spots), bool), (agreement > _ROUGH_AGREEMENT).numpy()
     if likely.any():
         warps = _align(wide[likely], close[likely], warps[likely], steps=3)[0]

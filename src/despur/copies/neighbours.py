@@ -1,7 +1,6 @@
 """Which pairs of images are worth comparing, found without looking at every pair."""
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 _BLOCK = 2048
@@ -21,8 +20,7 @@ def nearest_spots(patches: NDArray, groups: NDArray, asked: NDArray, seed: int) 
         order = _hash_order(patches, draw)
         for block in np.array_split(order, -(-len(order) // _BLOCK)):
             rows = block[asked[block]]
-            cosines = torch.from_numpy(patches[rows]).float() @ torch.from_numpy(patches[block]).float().T
-            cosines = cosines.numpy()
+            cosines = patches[rows].astype(np.float32) @ patches[block].astype(np.float32).T
             cosines[groups[rows, None] == groups[block]] = 0
             best = cosines.argmax(1)
             found = cosines[np.arange(len(rows)), best] / 127**2
