@@ -51,8 +51,9 @@ def change_weights(name):
         (exchange_pictures, "training images"),
         (rename_a_class, "training images"),
         (change_weights("ln_post.bias"), "backbone's weights"),
+        (change_weights("ln_final.bias"), "backbone's weights"),
     ],
-    ids=["pictures", "class name", "image tower"],
+    ids=["pictures", "class name", "image tower", "text tower"],
 )
 def test_training_is_not_reused_for_other_inputs_under_the_same_names(own, change, named):
     folder = own("out", pairs=QUICK)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from despur.attributes.vlm.context_images import varied_images
 from despur.attributes.vlm.merging import merge_phrases, names_class
 from despur.attributes.vlm.model import Reply
-from despur.attributes.vlm.parsing import MAX_CHARACTERS, parse_list, parse_yes_no
+from despur.attributes.vlm.parsing import MAX_CHARACTERS, opened_thought, parse_list, parse_yes_no
 from despur.attributes.vlm.questions import read_questions
 from despur.attributes.vlm.settings import VLMSettings
 from despur.errors import DespurError
@@ -148,3 +148,8 @@ def test_a_missing_extra_names_its_install_command(monkeypatch, extra):
     monkeypatch.setitem(sys.modules, extra, None)
     with pytest.raises(DespurError, match=rf"pip install (-e )?'[./].*\[{extra}\]'"):
         import_extra(extra)
+
+
+def test_a_thought_that_the_chat_template_opens_is_known():
+    ends = "assistant\n<think>\n", "<think>\n\n</think>\n\n", "Assistant:"
+    assert [opened_thought(end) for end in ends] == ["<think>", "", ""]

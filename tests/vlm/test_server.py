@@ -282,3 +282,57 @@ def test_wording_comes_from_a_file_and_a_class_name_stays_text(server, ask, data
     asked = list(map(question_of, server.bodies))
     assert asked.count("What surrounds the {cues} landbird?") == 3
     assert any("part of the {cues} landbird itself" in question for question in asked)
+
+
+@pytest.mark.parametrize(
+    ("context", "words"),
+    [
+        (2000, "This model's maximum context length is 2000 tokens."),
+        (2000, "Too much."),
+        (600, "'max_tokens' or 'max_completion_tokens' is too large."),
+    ],
+)
+def test_a_budget_that_the_context_cannot_hold_is_lowered(server, ask, context, words):
+    def small_context(body):
+        if body["max_tokens"] > context:
+            return failure(400, words)
+        return "Describe" in question_of(body) and completion('{"items": ["beak", "wings", "lo', "length")
+
+    server.intercept = small_context
+    assert ask(concurrency=1) == (CORE, NONCORE)
+    assert sum(body["max_tokens"] > context for body in server.bodies) == 1
+
+
+def test_a_context_too_small_for_the_picture_is_named(server, ask):
+    server.intercept = lambda body: failure(400, "request (1200 tokens) exceeds the available context size")
+    with pytest.raises(DespurError, match="larger context"):
+        ask()
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["<think>{}?</think>I see no picture.", "{}?</think>Grey.", "[THINK]{}[/THINK]Grey.", "Red or blue."],
+)
+def test_a_colour_in_a_thought_or_a_guess_is_no_proof_of_sight(server, ask, text):
+    server.intercept = lambda body: completion(
+        text.format("red" if image_of(body).getpixel((0, 0))[0] > 99 else "blue")
+    )
+    with pytest.raises(DespurError, match="vision part"):
+        ask()
+
+
+@pytest.mark.parametrize("text", [None, "<think>It may be red", "Let me see. It may be red"])
+def test_a_model_that_never_stops_thinking_is_not_called_blind(server, ask, text):
+    server.intercept = lambda body: completion(text, "length")
+    with pytest.raises(DespurError, match="while thinking"):
+        ask()
+
+
+def test_a_thought_that_is_cut_off_gives_no_attributes(server, ask):
+    def thinker(body):
+        if body["max_tokens"] < 100:
+            return completion("Hmm, sand, snow, yes, perhaps", "length")
+        return completion("Hmm.</think>" + server.honest(body)[2]["choices"][0]["message"]["content"])
+
+    server.obeys_schema, server.intercept = False, thinker
+    assert ask() == (CORE, NONCORE)

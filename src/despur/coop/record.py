@@ -45,7 +45,7 @@ def images_digest(dataset: Dataset, samples: Iterable[Sample]) -> str:
 
 
 def backbone_digest(backbone: Backbone) -> str:
-    return digest_of([backbone.fingerprint])
+    return digest_of([backbone.fingerprint, backbone.text_fingerprint])
 
 
 def differences(saved: Record, current: Record, keys: Iterable[str] | None = None) -> str:

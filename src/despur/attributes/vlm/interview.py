@@ -4,7 +4,8 @@ import json
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from PIL import Image
 from despur.attributes.vlm.context_images import as_jpeg
 from despur.attributes.vlm.local import LocalModel
 from despur.attributes.vlm.model import Model, Reply, Request, RequestFailed
-from despur.attributes.vlm.parsing import is_json
+from despur.attributes.vlm.parsing import ends_a_thought, is_json, mentions, never_answered
 from despur.attributes.vlm.server import ServerModel
 from despur.attributes.vlm.settings import VLMSettings
 from despur.data.images import picture_digest
@@ -24,11 +25,15 @@ from despur.files import cache_root, write_json
 
 Answer = TypeVar("Answer")
 
-# For a first and a second try. Reasoning counts against them; the largest still fits LLaVA-1.5's context of 4,096.
+# For a first and a second try. Reasoning counts against them.
 _STRUCTURED_TOKENS = (1024, 3072)
 _SHORT_TOKENS = (48, 1024)
 _USELESS_REPLIES_TOLERATED = 8
 _COLOUR_QUESTION = "What colour is this picture? Answer in one word."
+_STILL_THINKING = (
+    "It ran out of tokens while thinking. Choose a model that does not think, or switch that off, as with "
+    """--vlm-extra-body '{"chat_template_kwargs": {"enable_thinking": false}}'."""
+)
 # Two, because a model that sees nothing still guesses one of them.
 TEST_COLOURS = {"red": (220, 20, 20), "blue": (20, 40, 220)}
 
@@ -39,6 +44,12 @@ class Question:
     image: str
 
 
+@dataclass(frozen=True)
+class _Habits:
+    structured: bool = False  # some servers ignore the request for a schema, and answer 200
+    thinks_aloud: bool = False  # its thoughts are in the reply, perhaps with no tag before them
+
+
 class Interview:
     def __init__(self, settings: VLMSettings, device: str | None = None) -> None:
         self._settings, self._device = settings, device
@@ -47,15 +58,19 @@ class Interview:
         self._answered = 0
         self.useless: list[Reply] = []
 
-    @cached_property
+    @property
     def structured(self) -> bool:
-        """Whether replies can be forced into a schema. Some servers ignore the request for one and answer 200."""
+        """Whether replies can be forced into a schema."""
+        return self._habits.structured
+
+    @cached_property
+    def _habits(self) -> _Habits:
         if not self._settings.url:
-            return False
-        entry = self._entry("server", self._settings.short_questions)
+            return _Habits()
+        entry = self._entry("habits", self._settings.short_questions)
         if not entry.is_file():
-            write_json(entry, self._examine_server())
-        return bool(json.loads(entry.read_bytes()))
+            write_json(entry, asdict(self._examine_server()))
+        return _Habits(**json.loads(entry.read_bytes()))
 
     def ask(
         self, questions: Sequence[Question], parse: Callable[[Reply], Answer | None], advance: Callable[[int], None]
@@ -95,6 +110,8 @@ class Interview:
         jpeg = as_jpeg(question.image)
         for tokens in _STRUCTURED_TOKENS if structured else _SHORT_TOKENS:
             reply = self._model()(Request(question.text, jpeg, structured, tokens))
+            if self._habits.thinks_aloud:
+                reply = _as_thought_if_unfinished(reply)
             answer = parse(reply)
             if answer is not None and not (structured and reply.cut_off):
                 break
@@ -114,19 +131,19 @@ class Interview:
 
     def failure(self) -> DespurError:
         last = f" (the last was {self.useless[-1].fault})" if self.useless else ""
+        thinking = self.useless and never_answered(self.useless[-1])
+        remedy = _STILL_THINKING if thinking else "Choose another model or reword the questions."
         return DespurError(
-            f"{self._settings.model} gave too few usable replies{last}. "
-            "Choose another model or reword the questions. Finished replies are kept."
+            f"{self._settings.model} gave too few usable replies{last}. {remedy} Finished replies are kept."
         )
 
-    def _examine_server(self) -> bool:
+    def _examine_server(self) -> _Habits:
         if not self._settings.short_questions:
-            try:
-                return all(map(is_json, self._name_colours(structured=True)))
-            except RequestFailed:
-                pass  # JSON mode may be rejected, crash or hang; a fault of another kind shows again below
-        self._name_colours(structured=False)
-        return False
+            # JSON mode may be rejected, crash or hang; a fault of another kind shows again below.
+            with suppress(RequestFailed):
+                replies = self._name_colours(structured=True)
+                return _Habits(all(map(is_json, replies)), any(map(ends_a_thought, replies)))
+        return _Habits(thinks_aloud=any(map(ends_a_thought, self._name_colours(structured=False))))
 
     def _name_colours(self, structured: bool) -> list[Reply]:
         replies = []
@@ -134,12 +151,14 @@ class Interview:
             jpeg = as_jpeg(Image.new("RGB", (224, 224), colour))
             for tokens in _STRUCTURED_TOKENS:
                 reply = self._model()(Request(_COLOUR_QUESTION, jpeg, structured, tokens))
-                if name in reply.text.lower():
+                reply = _as_thought_if_unfinished(reply)  # a thousand tokens are no one-word answer
+                if [each for each in TEST_COLOURS if mentions(reply, each)] == [name]:
                     break
             else:
+                blind = "Check that it takes images, and that the server has loaded its vision part."
                 raise RequestFailed(
                     f"{self._settings.model} did not name the colour of a plain {name} picture (its reply was "
-                    f"{reply.fault}). Check that it takes images, and that the server has loaded its vision part."
+                    f"{reply.fault}). {_STILL_THINKING if never_answered(reply) else blind}"
                 )
             replies.append(reply)
         return replies
@@ -155,3 +174,9 @@ class Interview:
     def _entry(self, *key: Any) -> Path:
         name = model_cache_key(self._settings.model, self._settings.url, self._settings.extra_fields, *key)
         return cache_root() / "replies" / name[:2] / f"{name}.json"
+
+
+def _as_thought_if_unfinished(reply: Reply) -> Reply:
+    """Where the chat template opens the thought, a reply that is cut off within it has no tag at all."""
+    unfinished = reply.cut_off and not never_answered(reply) and not ends_a_thought(reply) and not is_json(reply)
+    return replace(reply, text=f"<think>{reply.text}") if unfinished else reply

@@ -9,6 +9,7 @@ from typing import Any
 from PIL import Image
 
 from despur.attributes.vlm.model import Reply, Request
+from despur.attributes.vlm.parsing import opened_thought
 from despur.backbone.hardware import choose_device, choose_dtype
 from despur.errors import DespurError
 from despur.extras import first_line, import_extra
@@ -68,4 +69,6 @@ class LocalModel:
         tokens = self._model.generate(**inputs, max_new_tokens=request.max_tokens, do_sample=False)[0]
         if not self._model.config.is_encoder_decoder:
             tokens = tokens[inputs["input_ids"].shape[1] :]
-        return Reply(self._processor.decode(tokens, skip_special_tokens=True), len(tokens) >= request.max_tokens)
+        start = opened_thought(self._processor.decode(inputs["input_ids"][0, -8:]))
+        text = start + self._processor.decode(tokens, skip_special_tokens=True)
+        return Reply(text, len(tokens) >= request.max_tokens)

@@ -10,6 +10,8 @@ MAX_WORDS = 6
 MAX_CHARACTERS = 60
 _MAX_REPLY_CHARACTERS = 20_000
 
+_THOUGHT_START = re.compile(r"<think(?:ing)?>|\[THINK\]|◁think▷")
+_THOUGHT_END = re.compile(r"</think(?:ing)?>|\[/THINK\]|◁/think▷")
 _FENCE = re.compile(r"```\w*")
 _REFUSAL = re.compile(r"(i['\u2019]?m sorry|i am sorry|sorry|i can ?not|i can['\u2019]t|i['\u2019a ]+m unable)\b", re.I)
 _JSON_START = re.compile(r'\{\s*"|\[\s*["{\]]')
@@ -55,9 +57,27 @@ def is_json(reply: Reply) -> bool:
     return _answer(reply).startswith("{")
 
 
+def mentions(reply: Reply, word: str) -> bool:
+    return bool(re.search(rf"\b{word}", _answer(reply), re.I))
+
+
+def opened_thought(prompt_end: str) -> str:
+    """The tag with which a chat template starts the model's thought for it, if it does."""
+    return "".join(tag for tag in _THOUGHT_START.findall(prompt_end) if prompt_end.rstrip().endswith(tag))
+
+
+def ends_a_thought(reply: Reply) -> bool:
+    return bool(_THOUGHT_END.search(reply.text))
+
+
+def never_answered(reply: Reply) -> bool:
+    """Whether the tokens ran out while the model was still thinking."""
+    return reply.cut_off and not reply.refused and not _answer(reply)
+
+
 def _answer(reply: Reply) -> str:
     """The text without a reasoning model's thoughts or code fences; empty for a refusal."""
-    text = reply.text.rpartition("</think>")[2].partition("<think>")[0]
+    text = _THOUGHT_START.split(_THOUGHT_END.split(reply.text)[-1])[0]
     text = _FENCE.sub("", text[:_MAX_REPLY_CHARACTERS]).strip()
     return "" if reply.refused or _REFUSAL.match(text) else text
 

@@ -2,6 +2,9 @@
 
 import base64
 import os
+import re
+import sys
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -14,6 +17,8 @@ from despur.extras import import_extra
 RETRIES = 4
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _KEPT = "Finished replies are kept."
+_TOO_MANY_TOKENS = re.compile(r"context[ _](length|size|window)|max_\w*tokens\W* (is too|must be)", re.I)
+_FEWEST_TOKENS = 32
 _LIST_SCHEMA = {
     "type": "object",
     "properties": {"items": {"type": "array", "items": {"type": "string"}}},
@@ -50,13 +55,24 @@ class ServerModel:
             }
         # OpenAI has deprecated max_tokens, but Ollama silently ignores its successor.
         self._refused_fields = {"max_tokens"} if settings.is_openai else set()
+        self._tokens_granted, self._token_limit = 0, sys.maxsize
 
     def __call__(self, request: Request) -> Reply:
+        tokens = first = min(request.max_tokens, self._token_limit)
         while True:
-            fields = self._fields(request)
+            fields = self._fields(replace(request, max_tokens=tokens))
             try:
-                return self._read(self._client.chat.completions.create(**fields))
+                reply = self._read(self._client.chat.completions.create(**fields))
+                self._tokens_granted = max(self._tokens_granted, tokens)
+                if tokens < first:
+                    self._token_limit = tokens
+                return reply
             except (self._openai.BadRequestError, self._openai.UnprocessableEntityError) as error:
+                # Some servers refuse a budget that their context cannot hold, each in its own words.
+                if _TOO_MANY_TOKENS.search(error.message) or 0 < self._tokens_granted < tokens:
+                    if (tokens := tokens // 2) < _FEWEST_TOKENS:
+                        raise self._explain(error, "Start the server with a larger context.") from None
+                    continue
                 refused = {name for name in ("temperature", "max_tokens") if name in fields and name in error.message}
                 if not refused:
                     raise self._explain(error) from None
@@ -100,7 +116,7 @@ class ServerModel:
     def _not_a_completion(self) -> DespurError:
         return DespurError(f"{self._settings.url} did not answer with a chat completion. Check the base URL.")
 
-    def _explain(self, error: Any) -> DespurError:
+    def _explain(self, error: Any, remedy: str = "Check the model's name and that it takes images.") -> DespurError:
         url, status = self._settings.url, getattr(error, "status_code", 0)
         if isinstance(error, self._openai.APITimeoutError):
             seconds = self._settings.timeout_seconds
@@ -120,4 +136,4 @@ class ServerModel:
             return DespurError(f"{answered} Check the model's name, and the base URL, which usually ends in /v1.")
         if status >= 500:
             return RequestFailed(f"{answered} Check the server's log, and run again. {_KEPT}")
-        return RequestFailed(f"{answered} Check the model's name and that it takes images. {_KEPT}")
+        return RequestFailed(f"{answered} {remedy} {_KEPT}")
