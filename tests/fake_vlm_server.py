@@ -38,7 +38,7 @@ class FakeServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.bodies, self.headers = [], []
-        self.obeys_schema = True
+        self.obeys_schema, self.loaded = True, "m"
         self.intercept = lambda body: None  # a response here replaces the honest one
         self.closing = threading.Event()
 
@@ -60,6 +60,10 @@ class FakeServer(ThreadingHTTPServer):
 
 
 class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.headers.append({name.lower(): value for name, value in self.headers.items()})
+        self.respond(200, {}, {"data": [{"id": self.server.loaded, "created": len(self.server.bodies)}]})
+
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.bodies.append(body)
@@ -68,7 +72,9 @@ class Handler(BaseHTTPRequestHandler):
         if response is HANG:
             self.server.closing.wait()
             return
-        status, headers, content = response if self.path == "/v1/chat/completions" else failure(404)
+        self.respond(*(response if self.path == "/v1/chat/completions" else failure(404)))
+
+    def respond(self, status, headers, content):
         data = content if isinstance(content, bytes) else json.dumps(content).encode()
         self.send_response(status)
         for name, value in {"Content-Type": "application/json", "Content-Length": len(data), **headers}.items():

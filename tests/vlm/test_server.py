@@ -336,3 +336,19 @@ def test_a_thought_that_is_cut_off_gives_no_attributes(server, ask):
 
     server.obeys_schema, server.intercept = False, thinker
     assert ask() == (CORE, NONCORE)
+
+
+def test_a_list_is_bounded_unless_the_server_refuses_that(server, ask):
+    server.intercept = lambda body: "maxItems" in str(body) and failure(400, "'maxItems' is not permitted.")
+    assert ask() == (CORE, NONCORE)
+    assert ["maxItems" in str(body["response_format"]) for body in server.bodies[:3]] == [True, False, False]
+    assert all("JSON" in question_of(body) for body in server.bodies)
+
+
+def test_other_weights_under_the_same_name_are_asked_anew_and_a_stopped_server_is_not(ask):
+    with serving() as server:
+        ask(base_url=server.url)
+        paid, server.loaded = len(server.bodies), "larger.gguf"
+        ask(base_url=server.url)
+        assert len(server.bodies) == 2 * paid
+    assert ask(base_url=server.url) == (CORE, NONCORE)

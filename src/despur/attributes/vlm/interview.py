@@ -30,6 +30,8 @@ _STRUCTURED_TOKENS = (1024, 3072)
 _SHORT_TOKENS = (48, 1024)
 _USELESS_REPLIES_TOLERATED = 8
 _COLOUR_QUESTION = "What colour is this picture? Answer in one word."
+# A server enforces a schema without showing it. A model that only copies the example gets the short questions.
+_JSON_COLOUR_QUESTION = 'What colour is this picture? Use one word. Answer as JSON: {"items": ["..."]}.'
 _STILL_THINKING = (
     "It ran out of tokens while thinking. Choose a model that does not think, or switch that off, as with "
     """--vlm-extra-body '{"chat_template_kwargs": {"enable_thinking": false}}'."""
@@ -146,11 +148,11 @@ class Interview:
         return _Habits(thinks_aloud=any(map(ends_a_thought, self._name_colours(structured=False))))
 
     def _name_colours(self, structured: bool) -> list[Reply]:
-        replies = []
+        replies, question = [], _JSON_COLOUR_QUESTION if structured else _COLOUR_QUESTION
         for name, colour in TEST_COLOURS.items():
             jpeg = as_jpeg(Image.new("RGB", (224, 224), colour))
             for tokens in _STRUCTURED_TOKENS:
-                reply = self._model()(Request(_COLOUR_QUESTION, jpeg, structured, tokens))
+                reply = self._model()(Request(question, jpeg, structured, tokens))
                 reply = _as_thought_if_unfinished(reply)  # a thousand tokens are no one-word answer
                 if [each for each in TEST_COLOURS if mentions(reply, each)] == [name]:
                     break
@@ -171,7 +173,20 @@ class Interview:
                 self._connected = ServerModel(settings) if settings.url else LocalModel(settings.model, self._device)
             return self._connected
 
+    @cached_property
+    def _weights(self) -> list[Any]:
+        """As the server describes them, or as it last did."""
+        if not self._settings.url or self._settings.is_openai:
+            return []
+        entry = self._cache_path("weights")
+        if (weights := ServerModel(self._settings).loaded_weights()) is not None:
+            write_json(entry, weights)
+        return list(json.loads(entry.read_bytes())) if entry.is_file() else []
+
     def _entry(self, *key: Any) -> Path:
+        return self._cache_path(*key, *self._weights)
+
+    def _cache_path(self, *key: Any) -> Path:
         name = model_cache_key(self._settings.model, self._settings.url, self._settings.extra_fields, *key)
         return cache_root() / "replies" / name[:2] / f"{name}.json"
 

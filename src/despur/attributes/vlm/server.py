@@ -19,12 +19,8 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _KEPT = "Finished replies are kept."
 _TOO_MANY_TOKENS = re.compile(r"context[ _](length|size|window)|max_\w*tokens\W* (is too|must be)", re.I)
 _FEWEST_TOKENS = 32
-_LIST_SCHEMA = {
-    "type": "object",
-    "properties": {"items": {"type": "array", "items": {"type": "string"}}},
-    "required": ["items"],
-    "additionalProperties": False,
-}
+_DISPENSABLE = "temperature", "max_tokens", "maxItems"
+_MOST_ITEMS = 16  # a small model repeats itself for as long as the schema lets it
 
 
 class ServerModel:
@@ -60,6 +56,7 @@ class ServerModel:
     def __call__(self, request: Request) -> Reply:
         tokens = first = min(request.max_tokens, self._token_limit)
         while True:
+            left_out = set(self._refused_fields)
             fields = self._fields(replace(request, max_tokens=tokens))
             try:
                 reply = self._read(self._client.chat.completions.create(**fields))
@@ -73,7 +70,7 @@ class ServerModel:
                     if (tokens := tokens // 2) < _FEWEST_TOKENS:
                         raise self._explain(error, "Start the server with a larger context.") from None
                     continue
-                refused = {name for name in ("temperature", "max_tokens") if name in fields and name in error.message}
+                refused = {name for name in _DISPENSABLE if name in error.message} - left_out
                 if not refused:
                     raise self._explain(error) from None
                 self._refused_fields |= refused
@@ -81,6 +78,16 @@ class ServerModel:
                 raise self._explain(error) from None
             except ValueError:  # a body that claims to be JSON and is not
                 raise self._not_a_completion() from None
+
+    def loaded_weights(self) -> list[Any] | None:
+        """What the server tells of the model beyond its name: llama.cpp answers to any name. None if it is silent."""
+        try:
+            listed = self._client.with_options(max_retries=0).models.list(extra_headers=self._headers).data
+            found = [each for each in listed if each.id == self._settings.model or len(listed) == 1]
+            facts = [getattr(each, name, None) for each in found for name in ("id", "root", "meta")]
+        except (self._openai.APIError, ValueError, AttributeError, TypeError):
+            return None
+        return [fact for fact in facts if fact and fact != self._settings.model]
 
     def _fields(self, request: Request) -> dict[str, Any]:
         address = f"data:image/jpeg;base64,{base64.b64encode(request.jpeg).decode()}"
@@ -97,7 +104,10 @@ class ServerModel:
         if self._settings.is_openai:
             fields["store"] = False  # otherwise a project's logging setting may keep the images
         if request.structured:
-            schema = {"name": "attributes", "strict": True, "schema": _LIST_SCHEMA}
+            bound = {} if "maxItems" in self._refused_fields else {"maxItems": _MOST_ITEMS}
+            items = {"type": "array", "items": {"type": "string"}, **bound}
+            shape = {"type": "object", "properties": {"items": items}, "required": ["items"]}
+            schema = {"name": "attributes", "strict": True, "schema": shape | {"additionalProperties": False}}
             fields["response_format"] = {"type": "json_schema", "json_schema": schema}
         return fields
 
