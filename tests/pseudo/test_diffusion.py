@@ -8,6 +8,7 @@ from PIL import Image
 from despur.data.dataset import Dataset
 from despur.errors import DespurError
 from despur.pseudo.diffusion import generate_images
+from despur.pseudo.diffusion_options import sampling_options
 from despur.pseudo.folder import pseudo_images
 
 DATASET = Dataset(Path(), ("001.cow", "002.camel"), ("cow", "camel"), ())
@@ -165,3 +166,65 @@ def test_a_folder_that_is_no_pipeline_is_named(generate, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps({}))
     with pytest.raises(DespurError, match="does not load as a text-to-image pipeline"):
         generate({"001.cow": ["grass"]}, model=str(tmp_path))
+
+
+def tiny_flux(guidance_embeds):
+    import diffusers
+    import transformers
+
+    parts = tiny_pipeline()
+    t5 = transformers.T5Config(vocab_size=60, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
+    return diffusers.FluxPipeline(
+        scheduler=diffusers.FlowMatchEulerDiscreteScheduler(),
+        vae=diffusers.AutoencoderKL(block_out_channels=(4,), norm_num_groups=2, latent_channels=1, shift_factor=0.0),
+        text_encoder=parts.text_encoder,
+        tokenizer=parts.tokenizer,
+        text_encoder_2=transformers.T5EncoderModel(t5),
+        tokenizer_2=parts.tokenizer,
+        transformer=diffusers.FluxTransformer2DModel(
+            in_channels=4,
+            num_layers=1,
+            num_single_layers=1,
+            attention_head_dim=8,
+            num_attention_heads=1,
+            joint_attention_dim=8,
+            pooled_projection_dim=8,
+            guidance_embeds=guidance_embeds,
+            axes_dims_rope=(2, 2, 4),
+        ),
+    )
+
+
+def with_scheduler(name, **config):
+    import diffusers
+
+    pipeline = tiny_pipeline()
+    pipeline.scheduler = getattr(diffusers, name)(**config)
+    return pipeline
+
+
+FEW = {"num_inference_steps": 4, "guidance_scale": 0}
+USUAL = {"num_inference_steps": 25, "negative_prompt": ["cow"]}
+KINDS = {
+    "turbo-fans/base": (tiny_pipeline, USUAL),
+    "stabilityai/sd-turbo": (tiny_pipeline, FEW),
+    "renamed": (lambda: with_scheduler("EulerAncestralDiscreteScheduler", timestep_spacing="trailing"), FEW),
+    "consistency": (lambda: with_scheduler("LCMScheduler"), FEW),
+    "flux-dev": (lambda: tiny_flux(True), {"num_inference_steps": 25}),
+    "flux-fast": (lambda: tiny_flux(False), FEW | {"true_cfg_scale": 1, "max_sequence_length": 256}),
+}
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_each_kind_of_model_gets_the_arguments_that_its_makers_ask_for(name):
+    build, expected = KINDS[name]
+    pipeline = build()
+    options = sampling_options(pipeline, name, ["cow"])
+    assert options == expected
+    assert len(pipeline(prompt=["grass"], height=8, width=8, **options | {"num_inference_steps": 1}).images) == 1
+
+
+def test_a_few_step_model_draws_without_guidance(generate, calls, tmp_path):
+    tiny_pipeline().save_pretrained(tmp_path / "sd-turbo")
+    assert generate({"001.cow": ["grass"]}, model=str(tmp_path / "sd-turbo"), steps=None)["001.cow", "grass"]
+    assert {name: calls[0][name] for name in calls[0].keys() - {"prompt", "generator"}} == FEW
