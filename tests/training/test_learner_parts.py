@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from despur.data.dataset import Dataset
 from despur.errors import DespurError
+from despur.training.erasure import Erased
 from despur.training.learners.build import build_learner, described_vectors
 from despur.training.learners.discriminant import Discriminant
 from despur.training.learners.settings import CLASS_TOKEN_POSITIONS, LearnerSettings
@@ -121,3 +122,11 @@ def test_the_discriminant_is_silent_with_a_class_unseen_or_all_images_alike(feat
     discriminant = Discriminant(["a", "b"], 2, 2)
     discriminant.observe(torch.tensor(features), torch.tensor(labels))
     assert not discriminant(torch.eye(2)).any()
+
+
+def test_an_erased_learner_counts_the_features_that_it_will_be_shown(backbone):
+    classes = Dataset(Path(), ("cat", "dog"), ("cat", "dog"), ())
+    tower = build_learner(backbone, classes, LearnerSettings("tower"))
+    matrix = torch.diag((torch.arange(backbone.dim) > 0).float())
+    Erased(tower, matrix).observe(torch.ones(2, backbone.dim), torch.tensor([0, 1]))
+    assert tower.discriminant.sums.tolist() == [matrix.diag().tolist()] * 2

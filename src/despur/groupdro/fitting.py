@@ -49,7 +49,7 @@ def fit_heads(feed: Feed, config: GroupDROConfig, advance: Callable[[int], None]
             kept = number
             best.copy_(trainer.heads.parameters)
         if config.automatic_adjustment:
-            trainer.loss.adjust(robust.group_losses)
+            trainer.loss.adjust(robust.group_losses.float())
         advance(1)
     trainer.heads.parameters.copy_(best)
     return Fitted(trainer.heads.averaged(trainer.folds), epochs, kept)
@@ -74,23 +74,23 @@ class _Trainer:
 
     @torch.inference_mode()
     def train(self) -> Scores:
-        totals = torch.zeros(1, 3, len(self.cell_labels), dtype=torch.float64, device=self.device)
+        totals = torch.zeros(1, 3, len(self.cell_labels), dtype=torch.float64)
         steps = 0
         while steps < _MIN_STEPS_PER_EPOCH:
             for batch in self.feed.train():
                 self._step(self._moved(batch), totals)
                 steps += 1
-        counts, correct, losses = totals[0].cpu()
+        counts, correct, losses = totals[0]
         return Scores(self.schema, counts, correct, losses, group_sizes=self.feed.group_counts.sum(0))
 
     @torch.inference_mode()
     def score(self) -> tuple[Scores, Scores]:
-        totals = torch.zeros(2, 3, len(self.cell_labels), dtype=torch.float64, device=self.device)
+        totals = torch.zeros(2, 3, len(self.cell_labels), dtype=torch.float64)
         for fold in range(self.folds):
             for embeddings, cells, _ in map(self._moved, self.feed.held_out(fold)):
                 both = self.heads.forward(embeddings, heads=slice(fold, None, self.folds))
                 _tally(totals, both, self.cell_labels[cells], cells, torch.ones_like(both[:, 0]))
-        robust, plain = (Scores(self.schema, *part) for part in totals.cpu())
+        robust, plain = (Scores(self.schema, *part) for part in totals)
         return robust, plain
 
     def _step(self, batch: Batch, totals: Tensor) -> None:
@@ -110,8 +110,8 @@ class _Trainer:
 
 
 def _tally(totals: Tensor, log_probabilities: Tensor, labels: Tensor, cells: Tensor, used: Tensor) -> None:
-    """Add to `totals` [heads, 3, cells]: each cell's count, correct count and summed loss."""
+    """Add to `totals` [heads, 3, cells], on the CPU: each cell's count, correct count and summed loss."""
     correct = log_probabilities.max(1).indices == labels
     losses = -log_probabilities.gather(1, labels.expand(len(used), 1, -1))[:, 0]
-    sums = torch.stack([used, correct * used, losses * used], 1).double()
-    totals.scatter_add_(2, cells.expand_as(sums), sums)
+    sums = torch.stack([used, correct * used, losses * used], 1).cpu().double()  # MPS has no float64
+    totals.scatter_add_(2, cells.cpu().expand_as(sums), sums)

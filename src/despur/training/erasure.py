@@ -40,3 +40,6 @@ class Erased(Learner):
 
     def anchors(self) -> dict[str, Tensor]:
         return self.learner.anchors()
+
+    def observe(self, features: Tensor, labels: Tensor) -> None:
+        self.learner.observe(features @ self.matrix, labels)

@@ -15,7 +15,7 @@ class Optimiser:
         trained = [parameter for parameter in learner.parameters() if parameter.requires_grad]
         groups = getattr(learner, "parameter_groups", lambda: [{"params": trained}])()
         self.settings = settings
-        self.torch = _torch_optimiser(groups, settings)
+        self.torch = _torch_optimiser(groups, settings, fp16)
         self._scaler = torch.amp.GradScaler(trained[0].device.type, enabled=fp16)
 
     def start_epoch(self, epoch: int) -> None:
@@ -37,14 +37,15 @@ class Optimiser:
             self._scaler.load_state_dict(state["scaler"])
 
 
-def _torch_optimiser(groups: list[dict[str, Any]], settings: OptimSettings) -> optim.Optimizer:
+def _torch_optimiser(groups: list[dict[str, Any]], settings: OptimSettings, fp16: bool) -> optim.Optimizer:
     """Fused where torch has that: it is faster, and skips a step that overflowed without asking the host."""
     shared: dict[str, Any] = {"params": groups, "lr": settings.lr, "weight_decay": settings.weight_decay}
     betas = settings.adam_beta1, settings.adam_beta2
     match settings.name:
         case "sgd":
-            dampening, nesterov = settings.sgd_dampning, settings.sgd_nesterov
-            return optim.SGD(**shared, momentum=settings.momentum, dampening=dampening, nesterov=nesterov, fused=True)
+            # Fused SGD leaves its momentum uninitialised if it skips the first step, as fp16 often makes it.
+            shared |= {"dampening": settings.sgd_dampning, "nesterov": settings.sgd_nesterov, "fused": not fp16}
+            return optim.SGD(**shared, momentum=settings.momentum)
         case "adam" | "amsgrad":
             return optim.Adam(**shared, betas=betas, amsgrad=settings.name == "amsgrad", fused=True)
         case "adamw":

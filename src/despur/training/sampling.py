@@ -8,8 +8,8 @@ from torch.utils.data import Sampler
 
 
 def balanced_weights(groups: Tensor) -> Tensor:
-    """1 / |its group| for each row. `groups` [rows] holds any integers."""
-    _, members, counts = groups.unique(return_inverse=True, return_counts=True)
+    """1 / |its group| for each row, on the CPU. `groups` [rows] holds any integers, on any device."""
+    _, members, counts = groups.cpu().unique(return_inverse=True, return_counts=True)
     return 1 / counts[members].double()
 
 

@@ -1,0 +1,55 @@
+"""What goes wrong only on a GPU, shown without one."""
+
+import pytest
+import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from despur.groupdro.fitting import _tally
+from despur.training.optimiser import Optimiser
+from despur.training.sampling import GroupBalancedSampler
+from despur.training.schedule import OptimSettings
+
+
+class OnDevice(torch.Tensor):
+    """Like a tensor on MPS: it has no float64, and does not mix with those on the CPU."""
+
+    @classmethod
+    def __torch_function__(cls, function, types, arguments=(), options=None):
+        tensors = [each for each in tree_leaves(arguments) if torch.is_tensor(each)]
+        assert all(isinstance(each, cls) for each in tensors), f"{function.__name__} mixes devices"
+        result = super().__torch_function__(function, types, arguments, options)
+        if function is torch.Tensor.cpu:
+            return result.as_subclass(torch.Tensor)
+        with torch._C.DisableTorchFunctionSubclass():
+            assert torch.float64 not in tree_leaves(tree_map_only(cls, lambda each: each.dtype, [result]))
+        return result
+
+
+def on_device(values):
+    return torch.tensor(values).as_subclass(OnDevice)
+
+
+def test_the_sampler_takes_groups_from_a_device():
+    assert sorted(GroupBalancedSampler(on_device([0, 0, 0, 0, 0, 1])))[3:] == [5, 5, 5]
+
+
+def test_group_dro_sums_its_scores_without_float64_on_the_device():
+    totals = torch.zeros(1, 3, 2, dtype=torch.float64)
+    log_probabilities = on_device([[[-1.0, -1.0, -3.0], [-2.0, -2.0, -0.5]]])
+    _tally(totals, log_probabilities, on_device([0, 1, 1]), on_device([0, 1, 1]), on_device([[1.0, 1.0, 1.0]]))
+    assert totals.tolist() == [[[1, 2], [1, 1], [1, 2.5]]]
+
+
+@pytest.mark.parametrize("name", ["sgd", "adam", "amsgrad", "adamw", "radam", "rmsprop"])
+def test_a_first_step_that_overflows_leaves_no_trace(name, monkeypatch):
+    # Memory that is not initialised may hold anything.
+    monkeypatch.setattr(torch, "empty_like", lambda tensor, **options: torch.full_like(tensor, torch.nan, **options))
+
+    def trained(*factors):
+        learner = torch.nn.ParameterList([torch.ones(4)])
+        optimiser = Optimiser(learner, OptimSettings(name, lr=0.1), fp16=True)
+        for factor in factors:
+            optimiser.step(factor * learner[0].square().sum())
+        return learner[0]
+
+    torch.testing.assert_close(trained(torch.inf, 1, 1), trained(1, 1))
