@@ -22,6 +22,7 @@ pytest.importorskip("dassl.engine", reason="Dassl is not installed")
 from dassl.config import get_cfg_default
 from dassl.data.datasets import DATASET_REGISTRY, DatasetBase, Datum
 from dassl.engine import TRAINER_REGISTRY, TrainerX, build_trainer
+from dassl.optim import build_lr_scheduler
 
 DASSL = "--engine dassl"
 GROUPED = "DATASET.NAME grouped.csv"
@@ -109,7 +110,9 @@ class OwnTrainer(TrainerX):
             encode_images=lambda pixels: clip.encode_image(pixels) @ learned[0],
             encode_classes=lambda: names + learned[1],
         )
-        self.register_model("learned", learned, torch.optim.Adam(learned.parameters(), 0.01))
+        self.optim = torch.optim.Adam(learned.parameters(), 0.01)
+        self.sched = build_lr_scheduler(self.optim, self.cfg.OPTIM)
+        self.register_model("learned", learned, self.optim, self.sched)
 
 
 def test_the_documented_lines_add_the_sas_loss_to_a_trainer(run):
@@ -118,6 +121,7 @@ def test_the_documented_lines_add_the_sas_loss_to_a_trainer(run):
     names = {"MyTrainer": OwnTrainer, "F": functional}
     exec(lines, names)
     pairs = f"{run.given} TRAINER.SAS.CLASS_FRACTION 1.0 DATALOADER.NUM_WORKERS 0 INPUT.TRANSFORMS ['normalize']"
+    pairs += " OPTIM.WARMUP_CONS_LR 0.01"
     final = {}
     for weight in (2.0, 1e-6):
         trainer = names["MyShieldedTrainer"](project_cfg(run, str(weight), f"{pairs} TRAINER.SAS.LAMBDA {weight}"))

@@ -85,6 +85,7 @@ def test_a_rerun_trains_nothing_and_logs_to_the_same_file(run):
     run("once")
     assert digest(saved_epochs(folder)[3]) == checkpoint
     assert (log_of(folder).count("epoch [1/3]"), log_of(folder).count("Finish training")) == (1, 2)
+    assert "\nFinished training\n" in log_of(folder).partition("* accuracy")[0]  # for MaPLe's parser
 
 
 def test_seed_zero_is_a_seed(run):

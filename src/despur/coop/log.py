@@ -15,6 +15,9 @@ from despur.pipeline.changes import changing, locked
 from despur.terminal import printable
 from despur.training.parallel import is_main
 
+# The lines after which `parse_test_res.py` reads the result. MaPLe's copy waits for another than CoOp's.
+COOP_END_OF_TRAINING, MAPLE_END_OF_TRAINING = "Finish training", "Finished training"
+
 
 class Log:
     """Goes to the terminal at once, and to the file from `start` on: a refused run leaves the file as it was."""

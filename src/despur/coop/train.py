@@ -8,7 +8,7 @@ from despur.coop.arguments import FLAG_KEYS
 from despur.coop.config import find_config, read_config_file, read_pairs, to_settings, to_values
 from despur.coop.data import load_shots
 from despur.coop.experiment import Experiment
-from despur.coop.log import Log, logged_run
+from despur.coop.log import COOP_END_OF_TRAINING, MAPLE_END_OF_TRAINING, Log, logged_run
 from despur.errors import DespurError
 from despur.training.loop import fit
 from despur.training.parallel import process_group
@@ -50,7 +50,8 @@ def train(experiment: Experiment, log: Log) -> None:
         for stage in experiment.stages():
             done = stage.resume(Path(settings.resume).expanduser() if settings.resume else None)
             fit(stage.method, stage.batches, stage.optimiser, done, stage.end_epoch, log, settings.steps_per_line)
-        log("Finish training")
+        log(MAPLE_END_OF_TRAINING)
+        log(COOP_END_OF_TRAINING)
         if not settings.no_test:
             _report(experiment, log)
 

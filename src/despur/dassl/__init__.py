@@ -1,6 +1,7 @@
 """despur inside Dassl. Only `trainers` and `engine` need Dassl itself."""
 
 from despur.coop.config import extend_cfg
+from despur.dassl.compatibility import CurrentTorch
 from despur.dassl.shielding import Shielding
 
-__all__ = ["Shielding", "extend_cfg"]
+__all__ = ["CurrentTorch", "Shielding", "extend_cfg"]

@@ -20,6 +20,7 @@ from despur.coop.checkpoints import BEST, checkpoint_name
 from despur.coop.config import KEYS, flatten, to_settings
 from despur.coop.data import load_shots
 from despur.coop.experiment import Experiment
+from despur.coop.log import MAPLE_END_OF_TRAINING
 from despur.coop.stage import Stage
 from despur.dassl.datasets import from_dassl
 from despur.errors import DespurError
@@ -98,6 +99,7 @@ class DespurTrainer(TrainerX):
                 self.run_epoch()
                 self.after_epoch()
             more = self._next_stage()
+        print(MAPLE_END_OF_TRAINING)
         self.after_train()
 
     def before_epoch(self) -> None:
