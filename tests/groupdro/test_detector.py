@@ -8,9 +8,11 @@ from torch import nn
 from torch.nn import functional
 
 from despur.groupdro import GroupDROConfig, GroupDRODetector
+from despur.groupdro.fitting import Epoch, _unflattered
 from despur.groupdro.heads import BIAS_LR_SCALE, Heads
 from despur.groupdro.rows import read_rows
-from despur.groupdro.survey import Survey
+from despur.groupdro.scores import Scores
+from despur.groupdro.survey import Schema, Survey
 from despur.groupdro.synthetic import generate_linear_shortcut
 
 X, Y, G = generate_linear_shortcut(2000, 20, 2)
@@ -208,3 +210,13 @@ def test_waterbirds_reaches_eighty_percent_in_its_worst_group(real_data, request
     features = encoder.features([sample.path for sample, _ in rows])
     final = report(features, [sample.label for sample, _ in rows], [group for _, group in rows])["final"]
     assert final["worst_group_acc"] > 0.8
+
+
+def test_a_folds_lucky_epoch_does_not_count_for_that_fold():
+    schema = Schema([0], [0], torch.tensor([0]), torch.tensor([0]), torch.ones(1), torch.zeros(1))
+    epochs = []
+    for correct in ([9, 5], [5, 8]):  # of ten rows in each of two folds
+        by_fold = torch.tensor([[[10.0], [count], [0]] for count in correct])
+        scores = Scores(schema, *by_fold.sum(0))
+        epochs.append(Epoch(scores, scores, scores, torch.ones(1), by_fold))
+    assert _unflattered(epochs).worst == 0.5

@@ -25,6 +25,7 @@ class Epoch:
     robust: Scores  # these two are on held-out rows
     plain: Scores
     q: Tensor
+    by_fold: Tensor  # [folds, 3, cells]: the sums that make up `robust`
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Fitted:
     model: nn.Module
     epochs: list[Epoch]
     kept: int
+    final: Scores
 
 
 def fit_heads(feed: Feed, config: GroupDROConfig, advance: Callable[[int], None]) -> Fitted:
@@ -43,8 +45,9 @@ def fit_heads(feed: Feed, config: GroupDROConfig, advance: Callable[[int], None]
         train = trainer.train()
         if not trainer.heads.parameters.sum().isfinite():
             raise DespurError(f"Training diverged in epoch {number + 1}. Lower lr or weight_decay.")
-        robust, plain = trainer.score()
-        epochs.append(Epoch(train, robust, plain, trainer.loss.q.mean(0).cpu()))
+        totals = trainer.score()
+        robust, plain = (Scores(feed.schema, *part) for part in totals.sum(0))
+        epochs.append(Epoch(train, robust, plain, trainer.loss.q.mean(0).cpu(), totals[:, 0]))
         if robust.merit >= epochs[kept].robust.merit:
             kept = number
             best.copy_(trainer.heads.parameters)
@@ -52,7 +55,18 @@ def fit_heads(feed: Feed, config: GroupDROConfig, advance: Callable[[int], None]
             trainer.loss.adjust(robust.group_losses.float())
         advance(1)
     trainer.heads.parameters.copy_(best)
-    return Fitted(trainer.heads.averaged(trainer.folds), epochs, kept)
+    final = _unflattered(epochs) if trainer.folds > 1 else epochs[kept].robust
+    return Fitted(trainer.heads.averaged(trainer.folds), epochs, kept, final)
+
+
+def _unflattered(epochs: list[Epoch]) -> Scores:
+    """The best of many epochs is partly luck. So each fold is scored at the epoch that the other folds choose."""
+    schema, sums = epochs[0].robust.schema, torch.stack([epoch.by_fold for epoch in reversed(epochs)], 1)
+    chosen = []
+    for own in sums:
+        merits = [Scores(schema, *others).merit for others in sums.sum(0) - own]
+        chosen.append(own[merits.index(max(merits))])
+    return Scores(schema, *torch.stack(chosen).sum(0))
 
 
 class _Trainer:
@@ -84,14 +98,14 @@ class _Trainer:
         return Scores(self.schema, counts, correct, losses, group_sizes=self.feed.group_counts.sum(0))
 
     @torch.inference_mode()
-    def score(self) -> tuple[Scores, Scores]:
-        totals = torch.zeros(2, 3, len(self.cell_labels), dtype=torch.float64)
+    def score(self) -> Tensor:
+        """[folds, 2, 3, cells]: the robust and the plain head's sums on each fold."""
+        totals = torch.zeros(self.folds, 2, 3, len(self.cell_labels), dtype=torch.float64)
         for fold in range(self.folds):
             for embeddings, cells, _ in map(self._moved, self.feed.held_out(fold)):
                 both = self.heads.forward(embeddings, heads=slice(fold, None, self.folds))
-                _tally(totals, both, self.cell_labels[cells], cells, torch.ones_like(both[:, 0]))
-        robust, plain = (Scores(self.schema, *part) for part in totals)
-        return robust, plain
+                _tally(totals[fold], both, self.cell_labels[cells], cells, torch.ones_like(both[:, 0]))
+        return totals
 
     def _step(self, batch: Batch, totals: Tensor) -> None:
         labels, groups = self.cell_labels[batch.cells], self.cell_groups[batch.cells]

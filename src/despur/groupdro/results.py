@@ -16,7 +16,7 @@ _MAX_LISTED_GROUPS = 40
 
 
 def build_results(feed: Feed, fitted: Fitted, config: GroupDROConfig) -> dict[str, Any]:
-    schema, final, last = feed.schema, fitted.epochs[fitted.kept].robust, fitted.epochs[-1]
+    schema, final, last = feed.schema, fitted.final, fitted.epochs[-1]
     gap = find_gap(last.plain)
     history = [
         {"epoch": number}
