@@ -14,6 +14,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from despur.backbone.own_weights import load_checkpoint, lone_checkpoint, restore_quick_gelu
 from despur.errors import DespurError
 
 
@@ -26,19 +27,28 @@ class SkipRandomInit(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def resolve_name(name: str) -> tuple[str, str | None]:
-    """open_clip's model name and weights tag. `MODEL` alone means OpenAI's weights, or else the first listed."""
-    if Path(name).expanduser().is_dir():
-        return f"local-dir:{Path(name).expanduser()}", None
+def resolve_name(name: str) -> tuple[str, str | Path | None]:
+    """open_clip's model name, and its weights' tag or file. `MODEL` alone means OpenAI's, or else the first listed."""
+    if (path := Path(name).expanduser()).is_dir():
+        return f"local-dir:{path}", lone_checkpoint(path)
+    if path.is_file():
+        if not path.with_name("open_clip_config.json").is_file():
+            raise DespurError(
+                f"{name} does not say which model it is. Write MODEL:FILE, such as ViT-B/16:{name} if it was tuned "
+                f"from OpenAI's weights with QuickGELU, or ViT-B-16:{name} without."
+            )
+        return f"local-dir:{path.parent}", path
     if name.startswith("hf-hub:"):
         return name, None
     typed, _, tag = name.partition(":")
     models = {model.lower(): model for model in open_clip.list_models()}
     model = models.get(typed.replace("/", "-").replace("@336px", "-336").lower(), "")
+    if model and tag and (file := Path(tag).expanduser()).is_file():
+        return f"{model}-quickgelu" if "/" in typed and f"{model}-quickgelu".lower() in models else model, file
     tags = open_clip.list_pretrained_tags_by_model(model)
     if not tags or (tag and tag not in tags):
         known = f"one of {model}'s weights ({', '.join(tags)})" if tags else "ViT-B/16, ViT-B/32, ViT-L/14, RN50, RN101"
-        raise DespurError(f"Unknown backbone '{name}'. Use {known}, an open_clip MODEL:TAG, or a folder of weights.")
+        raise DespurError(f"Unknown backbone '{name}'. Use {known}, MODEL:TAG, MODEL:FILE, or a folder of weights.")
     tag = tag or ("openai" if "openai" in tags else tags[0])
     if open_clip.get_pretrained_cfg(model, tag).get("quick_gelu") and not model.endswith("-quickgelu"):
         model += "-quickgelu"
@@ -50,8 +60,15 @@ def load_weights(name: str) -> tuple[nn.Module, Any]:
     model_name, tag = resolve_name(name)
     try:
         with SkipRandomInit():
-            model = open_clip.create_model(model_name, tag, require_pretrained=True)
+            if isinstance(tag, Path):
+                model = load_checkpoint(model_name, tag)
+            else:
+                model = open_clip.create_model(model_name, tag, require_pretrained=True)
+        if not isinstance(tag, str) and "quick_gelu" not in open_clip.get_model_config(model_name):
+            restore_quick_gelu(model)
         return model.eval().requires_grad_(False), _tokenizer(model_name)
+    except DespurError:
+        raise
     except Exception as error:  # open_clip passes on whatever the hub or a file format raises
         raise DespurError(
             f"The backbone '{name}' did not load ({str(error).splitlines()[0]}). "
