@@ -171,3 +171,8 @@ def test_check_lists_every_broken_image_as_plain_text(tmp_path):
         (tmp_path / name).touch()
     result = run_check(tmp_path)
     assert (result.exit_code, result.stdout.count("is damaged"), "\x1b" in result.stdout) == (1, 2, False)
+
+
+def test_no_dataset_is_sent_for_at_an_address_known_to_be_dead():
+    sources = " ".join(source for benchmark in benchmarks() for source in benchmark.needs.values())
+    assert not [host for host in ("ai.stanford.edu", "vision.princeton.edu", "madm.dfki.de") if host in sources]

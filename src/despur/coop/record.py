@@ -13,7 +13,7 @@ from despur.coop.config import KEYS, to_values
 from despur.coop.data import benchmark_named
 from despur.coop.settings import Settings
 from despur.data.dataset import Dataset, Sample
-from despur.data.images import content_digest
+from despur.data.images import picture_digest
 from despur.errors import DespurError
 from despur.files import read_json, write_json
 from despur.pipeline.changes import changing
@@ -40,7 +40,7 @@ def run_record(settings: Settings, dataset: Dataset) -> Record:
 
 def images_digest(dataset: Dataset, samples: Iterable[Sample]) -> str:
     """Of what the files hold and what their classes are called, wherever they lie."""
-    images = [(content_digest(sample.path).hex(), sample.label, sample.group) for sample in samples]
+    images = [(picture_digest(sample.path).hex(), sample.label, sample.group) for sample in samples]
     return digest_of([dataset.class_prompts, images])
 
 
