@@ -71,7 +71,7 @@ def _read_weights(file: Path) -> dict[str, Tensor]:
         saved = None
     if not isinstance(saved, dict):
         raise DespurError(f"{file} is damaged, or holds more than tensors. Save the model's state_dict() alone.")
-    weights = next((saved[key] for key in _WRAPPERS if isinstance(saved.get(key), dict)), saved)
+    weights: Any = next((saved[key] for key in _WRAPPERS if isinstance(saved.get(key), dict)), saved)
     # DistributedDataParallel and torch.compile each add a word to the names.
     names = {name: str(name).replace("_orig_mod.", "").removeprefix("module.") for name in weights}
     return {plain: weights[name] for name, plain in names.items() if plain not in _NOT_WEIGHTS}

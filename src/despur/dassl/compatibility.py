@@ -1,5 +1,6 @@
 """What a trainer of one's own needs to run in Dassl on today's torch."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -42,5 +43,7 @@ class CurrentTorch:
 
 
 def _scheduler(optimiser: Optimizer, settings: OptimSettings) -> LambdaLR:
-    groups = [replace(settings, lr=group["initial_lr"]) for group in optimiser.param_groups]
-    return LambdaLR(optimiser, [lambda epoch, own=own: learning_rate(own, epoch) / (own.lr or 1) for own in groups])
+    def factor(own: OptimSettings) -> Callable[[int], float]:
+        return lambda epoch: learning_rate(own, epoch) / (own.lr or 1)
+
+    return LambdaLR(optimiser, [factor(replace(settings, lr=group["initial_lr"])) for group in optimiser.param_groups])

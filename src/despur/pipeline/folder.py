@@ -16,7 +16,7 @@ RECORD = "run.json"
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    empty = {"format_version": FORMAT_VERSION, "data": None, "settings": {}, "stages": {}}
+    empty: dict[str, Any] = {"format_version": FORMAT_VERSION, "data": None, "settings": {}, "stages": {}}
     if not (path / RECORD).exists():
         return empty
     record = read_json(path / RECORD)
