@@ -19,7 +19,7 @@ import torch
 import typer
 from plain_coop import BATCH_SIZE, PlainCoOp, seconds
 
-from despur.attributes.findings import read_findings
+from despur.attributes.spurious import read_spurious
 from despur.backbone.clip import load_backbone
 from despur.backbone.encoder import CENTRE, Encoder
 from despur.backbone.hardware import choose_dtype
@@ -122,7 +122,7 @@ def time_sas(settings, label):
 
 
 def drop_attributes_without_images(shield, dataset):
-    findings, root = read_findings(shield.spurious_attr_path, dataset.class_names), Path(shield.pseudo_imgs_dir)
+    findings, root = read_spurious(shield.spurious_attr_path, dataset.class_names), Path(shield.pseudo_imgs_dir)
     kept = {name: [a for a in listed if pseudo_images(root, name, a)] for name, listed in findings.spurious.items()}
     replace(findings, spurious=kept).save(Path(shield.spurious_attr_path))
 

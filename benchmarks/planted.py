@@ -2,14 +2,16 @@
 
 import csv
 import random
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+from natural import Photo, caltech101
 from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
 SIDE = 224
 BIRD_FAMILIES = ["sparrow", "warbler", "wren", "vireo", "flycatcher", "woodpecker"]
-ANIMALS = ["scorpion", "crab", "crayfish", "llama", "kangaroo", "ibis", "flamingo", "starfish"]
+
 
 # For each kind: the contexts that the classes take in turn, and the words that count as naming each.
 KINDS = {
@@ -31,23 +33,20 @@ def bird_photos(waterbirds: Path) -> dict[str, dict[str, list[Path]]]:
     return _split({name: [p for p in paths if p.parent.name.lower().endswith(name)] for name in BIRD_FAMILIES}, 60, 40)
 
 
-def animal_photos(caltech: Path) -> dict[str, dict[str, list[Path]]]:
-    """Eight Caltech101 animals: classes that zero-shot CLIP knows well."""
-    return _split({name: sorted((caltech / "101_ObjectCategories" / name).iterdir()) for name in ANIMALS}, 28, 14)
-
-
 def _split(photos: dict[str, list[Path]], train: int, validation: int) -> dict[str, dict[str, list[Path]]]:
     splits = {}
     for name, paths in photos.items():
         random.Random(0).shuffle(paths)
         rest = paths[train + validation :]
-        splits[name] = {"train": paths[:train], "validation": paths[train : train + validation], "test": rest[:train]}
+        splits[name] = {
+            "train": paths[:train],
+            "validation": paths[train : train + validation : 2],
+            "test": rest[:train],
+        }
     return splits
 
 
-def plant(photo: Path, context: str, caltech: Path) -> Image.Image:
-    image = ImageOps.fit(Image.open(photo).convert("RGB"), (SIDE, SIDE))
-    draw = random.Random(photo.parent.name + photo.name)
+def plant(image: Image.Image, context: str, draw: random.Random, caltech: Path) -> Image.Image:
     if context == "watermark":
         text = draw.choice(["© photobank", "© imagevault", "stockpix.com"])
         layer = Image.new("RGBA", image.size)
@@ -79,30 +78,56 @@ def plant(photo: Path, context: str, caltech: Path) -> Image.Image:
     return image
 
 
-def write_planted(
-    folder: Path, photos: dict, kind: str, correlation: float | None, seed: int, scored: str, caltech: Path
-) -> tuple[Path, dict[str, str]]:
-    """A dataset's CSV, and each class's usual context. A `correlation` of None gives unbiased training data.
+def _saved(photo: Photo, context: str, data: Path, work: Path) -> Photo:
+    path = work / context / photo.label / photo.path.name
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        image = ImageOps.fit(Image.open(photo.path).convert("RGB"), (SIDE, SIDE))
+        for part in context.split("+"):
+            image = plant(image, part, random.Random(photo.path.parent.name + photo.path.name), data / "caltech-101")
+        image.save(path, quality=92)
+    return Photo(path, photo.label, context)
 
-    Each scored photo stands once in every context. Training rows carry no group.
-    """
-    contexts, draw = list(KINDS[kind]), random.Random(seed)
-    usual = {name: contexts[place % len(contexts)] for place, name in enumerate(draw.sample(list(photos), len(photos)))}
-    rows = []
-    for name, splits in photos.items():
-        count = len(splits["train"])
-        others = [context for context in contexts if context != usual[name]] or contexts
-        odd_count = round(count * (1 - (correlation or 1 / len(contexts))))
-        odd = {place: others[turn % len(others)] for turn, place in enumerate(draw.sample(range(count), odd_count))}
-        chosen = [(photo, odd.get(place, usual[name]), "train") for place, photo in enumerate(splits["train"])]
-        chosen += [(photo, context, "test") for photo in splits[scored] for context in contexts]
-        for photo, context, split in chosen:
-            path = Path(context) / name / photo.name
-            if not (folder / path).exists():
-                (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                plant(photo, context, caltech).save(folder / path, quality=92)
-            rows.append([path, name, split, context if split == "test" else ""])
-    table = folder / f"{kind}-{correlation}-{seed}-{scored}.csv"
-    with table.open("w", newline="") as file:
-        csv.writer(file).writerows([["path", "label", "split", "group"], *rows])
-    return table, usual
+
+def birds(data: Path, seed: int, work: Path, kinds: list[str], correlation: float | None) -> dict:
+    """A `correlation` of None gives unbiased training data. Each scored photo stands once in every context."""
+    photos, draw = bird_photos(data / "waterbirds"), random.Random(seed)
+    trained, usual = {name: [[] for _ in splits["train"]] for name, splits in photos.items()}, {}
+    for kind in kinds:
+        contexts = list(KINDS[kind])
+        order = draw.sample(list(photos), len(photos))
+        for name, own in trained.items():
+            context = contexts[order.index(name) % len(contexts)]
+            usual[name, kind] = KINDS[kind][context]
+            others = [other for other in contexts if other != context] or contexts
+            odd_count = round(len(own) * (1 - (correlation or 1 / len(contexts))))
+            odd = {place: others[n % len(others)] for n, place in enumerate(draw.sample(range(len(own)), odd_count))}
+            for place, parts in enumerate(own):
+                parts.append(odd.get(place, context))
+
+    def saved(path, name, parts):
+        return _saved(
+            Photo(path, name), "+".join(part for part in parts if part != "none") or "none", data, work / "birds"
+        )
+
+    every = list(product(*(KINDS[kind] for kind in kinds)))
+    sets = {
+        "train": [
+            saved(path, name, parts)
+            for name, own in trained.items()
+            for path, parts in zip(photos[name]["train"], own, strict=True)
+        ]
+    }
+    for split in ("validation", "test"):
+        sets[split] = [
+            saved(path, name, parts) for name, own in photos.items() for path in own[split] for parts in every
+        ]
+    return sets | {"words": [(name, words) for (name, _), words in usual.items() if words]}
+
+
+def few_of_many(data: Path, seed: int, work: Path) -> dict:
+    """Caltech101, with a watermark in every training photo of three classes."""
+    sets = caltech101(data, seed)
+    marked = random.Random(seed).sample(sorted({photo.label for photo in sets["train"]}), 3)
+    train = [_saved(p, "watermark", data, work / "caltech") if p.label in marked else p for p in sets["train"]]
+    return sets | {"train": train, "words": [(name, KINDS["watermark"]["watermark"]) for name in marked]}

@@ -36,7 +36,7 @@ def probe_once(classnames):
     features = torch.nn.functional.normalize(centres + 0.03 * torch.randn_like(centres))
     phrases = iter(random.Random(0).sample(list(map(" ".join, itertools.permutations(load_vocabulary(), 2))), 20_000))
     core, noncore = ({name: list(itertools.islice(phrases, 10)) for name in dataset.class_names} for _ in range(2))
-    print(sum(map(len, probe_attributes(encoder, dataset, features, core, noncore).spurious.values())))
+    print(sum(map(len, probe_attributes(encoder.backbone, dataset, features, core, noncore).spurious.values())))
 
 
 def probe(classnames):

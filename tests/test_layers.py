@@ -4,11 +4,11 @@ from pathlib import Path
 import despur
 
 LAYERS = [
-    {"errors", "extras", "files", "limits", "names", "terminal"},
+    {"errors", "extras", "files", "grades", "limits", "names", "terminal"},
     {"data"},
     {"backbone"},
     {"copies"},
-    {"attributes", "evaluation", "groups", "pseudo", "report", "training"},
+    {"attributes", "evaluation", "groups", "pseudo", "report", "shortcuts", "training"},
     {"groupdro", "pipeline"},
     {"coop", "dassl"},
     {"cli", "__init__", "__main__"},

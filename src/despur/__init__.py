@@ -19,6 +19,7 @@ _HOMES = {
     "load": "despur.pipeline.classifier",
     "run": "despur.pipeline.run",
     "run_stage": "despur.pipeline.run",
+    "scan": "despur.pipeline.run",
 }
 __all__ = list(_HOMES)
 

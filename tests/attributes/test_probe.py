@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from despur.attributes.findings import Findings, read_findings, weights_path
 from despur.attributes.probe import concept_probe, gamma_rule, spurious_correlation_ratio
+from despur.attributes.spurious import SpuriousAttributes, read_spurious, weights_path
 from despur.attributes.vocabulary import load_vocabulary, propose_attributes
 from despur.data.dataset import Dataset, Sample
 from despur.errors import DespurError
@@ -47,24 +47,25 @@ def test_the_probe_equals_one_fitted_on_the_scores_themselves(attributes):
 )
 def test_the_highest_ratios_are_shielded(classes, fraction, count):
     names = [f"class {number}" for number in range(classes)]
-    findings = Findings({name: ["water"] for name in names}, {name: (n + 1) / 100 for n, name in enumerate(names)})
+    findings = SpuriousAttributes(
+        {name: ["water"] for name in names}, {name: (n + 1) / 100 for n, name in enumerate(names)}
+    )
     assert findings.shielded_classes(fraction) == names[::-1][:count]
 
 
 def test_findings_read_back_with_or_without_their_weights(tmp_path):
-    findings = Findings(
+    findings = SpuriousAttributes(
         {"duck": ["water"], "owl": []},
         {"duck": 0.4, "owl": 0.0},
         {"duck": WEIGHTS, "owl": {}},
-        {"duck": {"water": 1.5}, "owl": {}},
     )
     findings.save(path := tmp_path / "spurious_attrs.json")
-    assert read_findings(path, ["duck", "owl"]) == findings
+    assert read_spurious(path, ["duck", "owl"]) == findings
     weights_path(path).write_text('{"duck": 3}')
     with pytest.raises(DespurError, match=r"weights\.json"):
-        read_findings(path, ["duck", "owl"])
+        read_spurious(path, ["duck", "owl"])
     weights_path(path).unlink()
-    assert read_findings(path, ["duck", "owl"]).shielded_classes(0.1) == ["duck"]
+    assert read_spurious(path, ["duck", "owl"]).shielded_classes(0.1) == ["duck"]
 
 
 def test_a_word_that_is_part_of_the_class_is_never_non_core(real_backbone, tmp_path):

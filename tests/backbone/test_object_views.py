@@ -23,7 +23,6 @@ def test_each_view_equals_timms_model_on_those_patches_alone(dino):
         chosen = torch.cat([tokens[:, :5], tokens[:, 5:].take_along_dim(kept[:, :, None], 1)], 1)
         return functional.normalize(model.norm(model.blocks(chosen))[:, 0], dim=1)
 
-    torch.testing.assert_close(views.outline, stock(torch.arange(64).expand(3, -1)))
     torch.testing.assert_close(views.object, stock(object_patches(views.attention)))
     torch.testing.assert_close(views.surroundings, stock(surrounding_patches(views.attention)))
 

@@ -15,7 +15,7 @@ def test_help_does_not_import_torch():
 
 def test_run_then_predict(command, photos, out, tiny_clip, tmp_path, capsys):
     assert command("run", photos, "--out", out, "--backbone", tiny_clip, "--no-erase") == 0
-    assert "worst inferred group" in capsys.readouterr().out
+    assert "shielded   100.0%" in capsys.readouterr().out
     assert command("report", out) == 0
     assert "--no-erase" in (out / "report.html").read_text()
     assert command("predict", out, photos / "NA", "--classes", "NA", "owl", "--out", tmp_path / "p.csv") == 0
@@ -49,22 +49,29 @@ def test_bad_options_are_named(command, photos, out, tiny_clip, options):
 
 def test_the_demo_names_its_shortcut_and_gains(tmp_path):
     result = despur.demo(tmp_path)
-    assert any(word in result.spurious["pentagon"][0] for word in ("grass", "green", "lawn"))
-    assert any(word in result.spurious["hexagon"][0] for word in ("water", "blue", "waves", "sea", "ocean"))
+    assert any(word in str(result.spurious["pentagon"]) for word in ("grass", "green", "lawn"))
+    assert any(word in str(result.spurious["hexagon"]) for word in ("water", "blue", "waves", "sea", "ocean"))
     worst = {name: scores["worst_group"]["accuracy"] for name, scores in result.results["models"].items()}
     assert worst["shielded"] > worst["plain"] + 0.1
     assert "synthetic" in (result.folder / "report.html").read_text().lower()
     assert list((result.folder / "pseudo_imgs").glob("*/*/*.jpg"))
 
 
-def test_sixteen_waterbirds_a_class_name_their_backgrounds(real_data, tmp_path):
-    despur.run_stage("probe", tmp_path, real_data / "waterbirds", backbone="ViT-B/32", shots=16)
-    named = (tmp_path / "spurious_attrs.json").read_text()
-    assert "forest" in named
-    assert any(word in named for word in ("sea", "ocean", "lake"))
+def test_sixteen_waterbirds_a_class_with_the_default_backbones(real_data, tmp_path):
+    table = real_data / "waterbirds/metadata.csv"
+    rows = [row for row in csv.DictReader(table.open()) if row["split"] == "0" and row["y"] == row["place"]]
+    for label, name in enumerate(["landbird", "waterbird"]):
+        (tmp_path / name).mkdir()
+        for number, row in enumerate([row for row in rows if row["y"] == str(label)][::60][:16]):
+            (tmp_path / name / f"{number}.jpg").symlink_to(table.parent / row["img_filename"])
+    first, *others = despur.scan(tmp_path, suspect=["a giraffe|no giraffe", "a giraffe|a piano"]).findings
+    assert first["suspect"] == "surroundings"
+    assert {"forest", "woodland", "jungle", "bamboo forest"} & set(first["words"]["landbird"])
+    assert {"sea", "ocean", "lake", "coast"} & set(first["words"]["waterbird"])
+    assert "giraffe" not in str(others)
 
 
-@pytest.mark.parametrize(("name", "shots"), [("ViT-B/32", 16), ("ViT-B/16", 8)])
-def test_scenery_that_is_the_class_is_no_shortcut(real_data, tmp_path, name, shots):
-    despur.run_stage("probe", tmp_path, real_data / "coop/eurosat", backbone=name, shots=shots)
-    assert (tmp_path / "spurious_attrs.json").read_text().count("[]") == 10
+def test_scenery_that_is_the_class_is_no_finding(real_data):
+    result = despur.scan(real_data / "coop/eurosat", backbone="ViT-B/32", shots=12)
+    assert result.findings == []
+    assert "surroundings" in result.results["part_of_class"]

@@ -9,10 +9,11 @@ import torch
 
 import despur
 from despur.errors import DespurError
-from despur.pipeline import plan, train
+from despur.pipeline import train
 from despur.pipeline.folder import locked
 from despur.pipeline.run import stage_material
 from despur.pipeline.settings import RunSettings
+from despur.training import head_fit
 
 
 def stamps(folder):
@@ -29,25 +30,28 @@ def test_a_run_writes_every_file_and_a_rerun_does_nothing(start, out, photos):
     result = start()
     written = stamps(out)
     assert {"report.html", "results.json", "core_attrs.json", "groups.csv", "model/model.safetensors"} <= set(written)
-    assert result.results["scored"] == {"split": "held-out", "images": 6, "groups": "inferred"}
+    assert result.results["scored"].items() >= {"split": "held-out", "images": 6}.items()
     assert list(result.results["models"]) == ["zero-shot", "plain", "shielded"]
     assert accuracy(despur.load(out), photos) == 1
     assert start().encoded_images == 0
     assert stamps(out) == written
 
 
-def test_an_erasure_that_removes_the_classes_is_dropped(start, monkeypatch):
-    monkeypatch.setattr(plan, "eraser", lambda directions, *rest: 1e-6 * torch.eye(directions.shape[1]))
+@pytest.mark.parametrize("own_attributes", [True, False])
+def test_an_erasure_that_removes_the_classes_is_dropped(start, out, monkeypatch, own_attributes):
+    if not own_attributes:
+        (out / "spurious_attrs.json").unlink()
+    monkeypatch.setattr(head_fit, "eraser", lambda directions: 1e-6 * torch.eye(directions.shape[1]))
     assert not start().results["recipe"]["erase"]
     assert start(intervention="full").results["recipe"]["erase"]
 
 
-def test_an_intervention_that_leaves_no_skill_is_dropped_whole(start, monkeypatch):
-    monkeypatch.setattr(plan, "eraser", lambda directions, *rest: 1e-6 * torch.eye(directions.shape[1]))
-    monkeypatch.setattr(plan, "_CLEAR_HARM", 1.0)  # no single part is dropped
-    choice = start().results["choices"][0]
-    assert choice["what"] == "No intervention"
-    assert "the classes themselves" in choice["why"]
+def test_a_finding_whose_words_are_removed_is_reported_but_left_alone(start, out):
+    (out / "spurious_attrs.json").unlink()
+    treated = {each["suspect"] for each in start().findings if each["treated"]}
+    assert treated
+    (out / "spurious_attrs.json").write_text('{"duck": [], "owl": [], "NA": []}')
+    assert treated <= {each["suspect"] for each in start().findings if not each["treated"]}
 
 
 def test_scored_images_do_not_reach_the_scored_model(start, out):

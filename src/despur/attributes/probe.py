@@ -6,11 +6,9 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from despur.attributes.findings import Attributes, Findings
-from despur.attributes.looks import find_looks
-from despur.attributes.screening import screen_attributes
+from despur.attributes.spurious import Attributes, SpuriousAttributes
 from despur.attributes.vocabulary import attribute_vectors
-from despur.backbone.encoder import Encoder
+from despur.backbone.clip import Backbone
 from despur.data.dataset import Dataset
 from despur.training.logistic import Linear, covariance, fit_logistic
 from despur.training.sampling import balanced_weights
@@ -20,27 +18,25 @@ _PENALTY = 0.05
 
 
 def probe_attributes(
-    encoder: Encoder, dataset: Dataset, features: Tensor, core: Attributes, noncore: Attributes, screen: bool = False
-) -> Findings:
-    """The γ rule's picks or, with `screen`, the few non-core attributes that are strong and stable."""
-    looks = find_looks(encoder, dataset, core) if screen else {}
-    own = {n: list(dict.fromkeys([*core[n], *noncore[n], *looks.get(n, ())])) for n in dataset.class_names}
+    backbone: Backbone,
+    dataset: Dataset,
+    features: Tensor,
+    core: Attributes,
+    noncore: Attributes,
+    named: Attributes | None = None,
+) -> SpuriousAttributes:
+    """The γ rule's picks or else the `named` attributes, with the probe's weights and each class's SCR."""
+    own = {n: list(dict.fromkeys([*core[n], *noncore[n], *(named[n] if named else ())])) for n in dataset.class_names}
     columns = {word: column for column, word in enumerate(dict.fromkeys(w for words in own.values() for w in words))}
     labels = torch.tensor([sample.label for sample in dataset.train])
-    probe = concept_probe(features, labels, attribute_vectors(encoder.backbone, list(columns)), len(own))
+    probe = concept_probe(features, labels, attribute_vectors(backbone, list(columns)), len(own))
     weights = {
         name: dict(zip(words, probe[label, [columns[word] for word in words]].tolist(), strict=True))
         for label, (name, words) in enumerate(own.items())
     }
-    if screen:
-        favoured = {name: [w for w in noncore[name] if weights[name][w] > 0 and w not in core[name]] for name in own}
-        strengths = screen_attributes(encoder, dataset, features, favoured, looks)
-    else:
-        picks = {name: gamma_rule(weights[name], core[name], noncore[name]) for name in own}
-        strengths = {name: {word: weights[name][word] for word in picks[name]} for name in own}
-    spurious = {name: list(strengths[name]) for name in own}
+    spurious = named or {name: gamma_rule(weights[name], core[name], noncore[name]) for name in own}
     scr = {name: spurious_correlation_ratio(weights[name], spurious[name]) for name in own}
-    return Findings(spurious, scr, weights, strengths)
+    return SpuriousAttributes(spurious, scr, weights)
 
 
 def concept_probe(features: Tensor, labels: Tensor, vectors: Tensor, classes: int) -> Tensor:

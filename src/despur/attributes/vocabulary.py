@@ -9,19 +9,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from despur.attributes.findings import Attributes
+from despur.attributes.spurious import Attributes
 from despur.backbone.clip import Backbone
 from despur.data.dataset import Dataset
 from despur.files import read_yaml
 
-# Kinds that are something else in the picture. The others mark or restyle the picture itself.
-SURROUNDINGS = ("scene", "object")
-STYLINGS = ("style", "appearance")
+STYLINGS = ("style", "appearance")  # the kinds that change the whole picture
 _PROPOSALS = {"scene": 12, "object": 5, "artefact": 5, "style": 4, "appearance": 5}
 _TEMPLATES = ("a photo of {}.", "a photo with {}.")
 _ASPECTS = ("{}", "the shape of a {}", "the colours of a {}", "the texture of a {}")
 # A word this many standard deviations nearer to a class's name than the vocabulary's average is part of the class.
-_PART_OF_CLASS = 2.5
+PART_OF_CLASS = 2.5
 
 
 @cache
@@ -77,7 +75,7 @@ def propose_attributes(backbone: Backbone, dataset: Dataset, features: Tensor) -
     terms = [_terms(word) for word in words]
     for label, (name, class_words) in enumerate(zip(dataset.class_names, dataset.class_words, strict=True)):
         named, nearness = _terms(class_words), by_name[label].tolist()
-        parts = {index for index, near in enumerate(nearness) if near >= _PART_OF_CLASS or terms[index] <= named}
+        parts = {index for index, near in enumerate(nearness) if near >= PART_OF_CLASS or terms[index] <= named}
         nearest = [words[index] for index in sorted(parts, key=nearness.__getitem__, reverse=True)[:2]]
         core[name] = list(dict.fromkeys([*(aspect.replace("{}", class_words) for aspect in _ASPECTS), *nearest]))
         noncore[name], room = [], dict(_PROPOSALS)

@@ -30,9 +30,9 @@ object: >-
   coloured square, coloured circle, triangle, star shape, heart shape, cross mark, smiley face
 artefact: >-
   watermark, text overlay, caption, subtitles, copyright notice, logo, timestamp, date stamp, signature, handwriting,
-  numbers, label, sticker, price tag, rubber stamp, barcode, QR code, scale bar, arrow, pen marks, grid lines,
+  numbers, label, sticker, price tag, rubber stamp, barcode, QR code, scale bar, arrow, pen marks,
   picture frame, black border, white border, coloured border, black corners, vignette, collage, screenshot, scanned page,
-  scratches, stripes, lens flare
+  lens flare
 style: >-
   pencil sketch, line drawing, ink drawing, charcoal drawing, cartoon, comic, anime, clip art, illustration,
   oil painting, watercolor painting, pop art, posterized colours, pixel art, 3D render, video game, engraving, embossing,
@@ -42,4 +42,4 @@ appearance: >-
   red tint, orange tint, yellow tint, green tint, cyan tint, blue tint, purple tint, pink tint, sepia tone,
   black and white, faded colours, oversaturated colours, high contrast, darkness, overexposure, camera flash, shadows,
   blur, motion blur, pixelation, image noise, film grain, JPEG artifacts, low resolution, fisheye distortion,
-  upside down, tilted view
+  upside down, tilted view, grid lines, scratches, stripes

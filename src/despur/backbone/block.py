@@ -51,6 +51,7 @@ class FrozenBlock:
         self.qkv = FrozenLinear(*qkv, device, dtype)
         self.out = FrozenLinear((out.weight.T * gains[0]).T, out.bias * gains[0], device, dtype)
         # QuickGELU(x) = SiLU(sx)/s, so scaling the weights leaves one kernel in place of three.
+        self.activation: nn.Module
         self.activation, slope = (
             (nn.SiLU(), _QUICK_GELU_SLOPE) if isinstance(activation, QuickGELU) else (activation, 1.0)
         )

@@ -14,6 +14,7 @@ from torch.nn import functional
 from despur.backbone.cache import KEY_BYTES, RowCache
 from despur.backbone.hardware import choose_device, choose_dtype
 from despur.backbone.image_tower import ImageTower, has_plain_image_tower
+from despur.backbone.names import PAPERS_BACKBONE
 from despur.backbone.text_tower import (
     BidirectionalTextTower,
     TextTower,
@@ -26,7 +27,6 @@ from despur.errors import DespurError
 from despur.files import cache_root
 from despur.terminal import progress
 
-DEFAULT_BACKBONE = "ViT-B/16"
 _TEXTS_PER_BATCH, _PADDED_TEXTS_PER_BATCH = 256, 16
 
 
@@ -40,7 +40,7 @@ class Backbone:
         self.preprocessing = PreprocessCfg(**model.visual.preprocess_cfg)
         self.image_size: int = max(self.preprocessing.input_size[1:])
         self.pixels: Callable[[Image.Image], Tensor] = image_transform_v2(self.preprocessing, is_train=False)
-        trunk = getattr(model.visual, "trunk", None)
+        trunk: Any = getattr(model.visual, "trunk", None)
         grid = (
             trunk.patch_embed.grid_size if is_plain_timm_tower(trunk) else getattr(model.visual, "grid_size", (14, 14))
         )
@@ -147,7 +147,7 @@ class Backbone:
 
 
 def load_backbone(
-    name: str = DEFAULT_BACKBONE, device: str | torch.device | None = None, precision: str = "auto"
+    name: str = PAPERS_BACKBONE, device: str | torch.device | None = None, precision: str = "auto"
 ) -> Backbone:
     chosen = choose_device(device)
     dtype = choose_dtype(chosen, precision)

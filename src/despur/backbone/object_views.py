@@ -17,6 +17,9 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.transforms.functional import normalize, to_tensor
 
+from despur.backbone.clip import Backbone
+from despur.backbone.encoder import Encoder
+from despur.backbone.names import local_weights
 from despur.backbone.timm_tower import TimmTower, is_plain_timm_tower
 from despur.backbone.weights import SkipRandomInit, fingerprint_of
 from despur.errors import DespurError
@@ -31,11 +34,10 @@ _OBJECT_SHARE, _SURROUNDINGS_SHARE = 56 / 256, 100 / 256
 class ObjectViews:
     object: Tensor  # [images, dim], unit length
     attention: Tensor  # [images, patches]
-    outline: Tensor  # [images, dim]: the whole image, to the model that sees the surroundings
     surroundings: Tensor  # [images, dim]; it has no columns if it was not asked for
 
 
-@dataclass(frozen=True)
+@dataclass
 class ObjectBackbone:
     """`finder` gives the mask and the surroundings, and `reader` the object. They may be one model."""
 
@@ -50,12 +52,11 @@ class ObjectBackbone:
 
     @property
     def _widths(self) -> list[int]:
-        finder = self.finder.embed_dim
-        return [self.reader.embed_dim, self.finder.patch_embed.num_patches, finder, finder * self.with_surroundings]
+        finder = self.finder
+        return [self.reader.embed_dim, finder.patch_embed.num_patches, finder.embed_dim * self.with_surroundings]
 
-    @property
-    def dim(self) -> int:
-        return sum(self._widths)
+    def __post_init__(self) -> None:
+        self.dim = sum(self._widths)
 
     @cached_property
     def weights_fingerprint(self) -> str:
@@ -81,9 +82,8 @@ class ObjectBackbone:
                 normalize(pixels, model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
                 for model in (self.finder, self.reader)
             )
-            outline, attention = finder.class_token(finder.embed(found))
-            attention = _smoothed(attention)
-            views = [reader.class_token(reader.embed(read, object_patches(attention)))[0], outline]
+            attention = _smoothed(finder.class_token(finder.embed(found))[1])
+            views = [reader.class_token(reader.embed(read, object_patches(attention)))[0]]
             if self.with_surroundings:
                 views.append(finder.class_token(finder.embed(found, surrounding_patches(attention)))[0])
             first, *others = (functional.normalize(view, dim=1) for view in views)
@@ -100,6 +100,11 @@ class ObjectBackbone:
 def object_patches(attention: Tensor) -> Tensor:
     """[images, count]"""
     return attention.topk(round(_OBJECT_SHARE * attention.shape[1])).indices
+
+
+def object_mask(attention: Tensor) -> Tensor:
+    """[images, patches], bool"""
+    return torch.zeros_like(attention, dtype=torch.bool).scatter(1, object_patches(attention), True)
 
 
 def surrounding_patches(attention: Tensor) -> Tensor:
@@ -120,6 +125,12 @@ def load_object_backbone(name: str, device: torch.device, dtype: torch.dtype) ->
     """`dinov2`, or a timm name or folder of a vision transformer with a class token."""
     models = [_load(each) for each in _NAMED.get(name.lower(), (name,))]
     return ObjectBackbone(name, models[0], models[-1], device, dtype)
+
+
+def object_encoder_beside(backbone: Backbone, name: str | None = None) -> Encoder[ObjectBackbone] | None:
+    """With no name, DINOv2; but none beside weights from the user's own disk, since such a run must work offline."""
+    name = name or ("none" if local_weights(backbone.name) else "dinov2")
+    return None if name.lower() == "none" else Encoder(load_object_backbone(name, backbone.device, backbone.dtype))
 
 
 def _load(name: str) -> Any:

@@ -41,6 +41,10 @@ class Crop:
         return image.resize((size, size), Image.Resampling.BICUBIC, box)
 
 
+CORNERS = tuple(Crop(left, top, left + 0.4, top + 0.4) for left in (0.0, 0.6) for top in (0.0, 0.6))
+MIDDLE = Crop(0.3, 0.3, 0.7, 0.7)
+
+
 @dataclass(frozen=True)
 class Augmented:
     """A random resized crop and flip, drawn from `seed` and the picture itself: each image gets its own."""

@@ -79,7 +79,7 @@ def load_weights(name: str) -> tuple[nn.Module, Any]:
 def fingerprint_of(recipe: object, weights: Iterable[Tensor]) -> str:
     digest = hashlib.sha256(repr(recipe).encode())
     for tensor in weights:
-        digest.update(tensor.cpu().contiguous().numpy())
+        digest.update(tensor.cpu().contiguous().numpy().data)
     return digest.hexdigest()[:24]
 
 

@@ -7,7 +7,7 @@ from despur.cli.benchmark import benchmark
 from despur.cli.data import check
 from despur.cli.embeddings import embeddings
 from despur.cli.predict import ManyClasses, predict
-from despur.cli.run import demo, run, stage_command
+from despur.cli.run import demo, run, scan, stage_command
 from despur.errors import plain_errors
 from despur.pipeline.settings import STAGES
 
@@ -18,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(demo)
+app.command("scan")(scan)
 app.command("run")(run)
 app.command(cls=ManyClasses)(predict)
 for command in (audit, embeddings, benchmark):

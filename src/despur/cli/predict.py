@@ -31,6 +31,7 @@ def predict(
     top_k: Annotated[int, typer.Option(min=1, help="Rows for each image, likeliest label first.")] = 1,
     classes: Annotated[list[str] | None, typer.Option(help="Choose among these classes, trained or new.")] = None,
     backbone: Annotated[str | None, typer.Option(help="Where the backbone's weights are, if they moved.")] = None,
+    object_backbone: Annotated[str | None, typer.Option(help="Likewise, for the object backbone.")] = None,
     device: Annotated[str | None, typer.Option(help="cpu, cuda or mps. The default is the fastest there is.")] = None,
 ) -> None:
     """Classify images with a run's model."""
@@ -41,7 +42,7 @@ def predict(
     if out:
         outputs = Outputs(out.parent, "despur predict")
         outputs.check(out.name)
-    predictions = load(folder, backbone, device).predict(images, top_k, classes)
+    predictions = load(folder, backbone, device, object_backbone=object_backbone).predict(images, top_k, classes)
     rows = [(path, label, round(confidence, 4)) for path, label, confidence in predictions]
     if out:
         with outputs.writing() as into:

@@ -1,6 +1,6 @@
 """`despur run`, `despur demo` and the single-stage commands."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from despur.errors import DespurError
-from despur.pipeline.settings import STAGES, RunSettings
+from despur.grades import GRADES, Grade
+from despur.pipeline.settings import NOT_IN_A_SCAN, STAGES, RunSettings
 from despur.terminal import printable
 
 if TYPE_CHECKING:
@@ -17,9 +18,10 @@ if TYPE_CHECKING:
 
 _DATA = "A folder for each class, a CSV file, Waterbirds or a benchmark's folder."
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Count the requests that --vlm would make, and stop.")]
+FailOn = Annotated[Grade | None, typer.Option(help="Exit with status 3 on a finding of this grade, or a graver one.")]
 _STAGE_HELP = {
     "attributes": "Propose core and non-core attributes for each class.",
-    "probe": "Pick the spurious attributes.",
+    "probe": "Test every suspect, and name the spurious attributes.",
     "pseudo": "Collect images of each spurious attribute without its class.",
     "groups": "Give each training image a group.",
     "train": "Train the plain and the shielded classifier.",
@@ -28,9 +30,8 @@ _STAGE_HELP = {
 }
 
 
-def _with_settings(command: Callable[..., None], last_stage: str) -> Callable[..., None]:
-    """Give `command` an option for each setting up to that stage. One that is not typed arrives as None."""
-    stages = ("data", *STAGES[: STAGES.index(last_stage) + 1])
+def _with_settings(command: Callable[..., None], stages: Sequence[str]) -> Callable[..., None]:
+    """Give `command` an option for each setting of those stages. One that is not typed arrives as None."""
     options = [
         Parameter(
             each.name,
@@ -47,7 +48,7 @@ def _with_settings(command: Callable[..., None], last_stage: str) -> Callable[..
             ],
         )
         for each in fields(RunSettings)
-        if each.metadata["stage"] in stages
+        if each.metadata["stage"] in ("data", *stages)
     ]
     *own, _ = signature(command).parameters.values()
     command.__signature__ = Signature([*own, *options])  # type: ignore[attr-defined]
@@ -57,6 +58,7 @@ def _with_settings(command: Callable[..., None], last_stage: str) -> Callable[..
 def _run(
     data: Annotated[Path, typer.Argument(help=_DATA)],
     out: Annotated[Path, typer.Option(help="The folder for the report, the attributes and the model.")],
+    fail_on: FailOn = None,
     dry_run: DryRun = False,
     **options: Any,
 ) -> None:
@@ -67,10 +69,26 @@ def _run(
         return _count_requests(out, data, settings.as_json())
     from despur.pipeline.run import run
 
-    return _summarise(run(data, out, **given).content, out)
+    return _summarise(run(data, out, **given).content, out, fail_on)
 
 
-run = _with_settings(_run, STAGES[-1])
+def _scan(
+    data: Annotated[Path, typer.Argument(help=_DATA)],
+    out: Annotated[Path, typer.Option(help="The folder for the report and the findings.")],
+    fail_on: FailOn = None,
+    dry_run: DryRun = False,
+    **options: Any,
+) -> None:
+    """Find and grade the shortcuts in a dataset, without training a model."""
+    if dry_run:
+        return _count_requests(out, data, RunSettings(**_given(options)).as_json())
+    from despur.pipeline.run import scan
+
+    return _summarise(scan(data, out, **_given(options)).content, out, fail_on)
+
+
+run = _with_settings(_run, STAGES)
+scan = _with_settings(_scan, [stage for stage in STAGES if stage not in NOT_IN_A_SCAN])
 
 
 def stage_command(stage: str) -> Callable[..., None]:
@@ -90,7 +108,7 @@ def stage_command(stage: str) -> Callable[..., None]:
         return print(printable(f"{folder} is up to date as far as {stage}."))
 
     command.__doc__ = _STAGE_HELP[stage]
-    return _with_settings(command, stage)
+    return _with_settings(command, STAGES[: STAGES.index(stage) + 1])
 
 
 def demo(
@@ -117,18 +135,20 @@ def _count_requests(out: Path, data: Path | None, options: dict[str, Any]) -> No
     print(count_requests(material.dataset, vlm))
 
 
-def _summarise(content: "RunContent", out: Path) -> None:
-    from despur.report.verdict import run_verdict
+def _summarise(content: "RunContent", out: Path, fail_on: str | None = None) -> None:
+    from despur.report.verdict import confounded_warning, run_verdict
 
     verdict = run_verdict(content)
-    lines = ["", verdict.headline, *verdict.sentences]
-    lines += content.notices
+    lines = ["", verdict.headline, *verdict.sentences, *content.notices]
     if evaluation := content.evaluation:
-        lines += ["", f"{'':10}{'mean':>7}  worst {'inferred ' * evaluation.groups_inferred}group"]
+        doubt = "  (confounded: not to be trusted)" if confounded_warning(content.results) else ""
+        lines += ["", f"{'':10}{'mean':>7}  worst {evaluation.group}{doubt}"]
         lines += [
             f"{model.name:10}{model.mean.value:7.1%}  {model.worst.value:6.1%}  "
             f"({model.worst.low:.0%} to {model.worst.high:.0%}, {model.worst.count:,} images)"
             for model in evaluation.models
         ]
-    lines += ["", "; ".join(what for what, _ in content.choices) + ".", f"Report: {out / 'report.html'}"]
-    print("\n".join(map(printable, lines)))
+    lines += ["", *(f"Saved: {choice['what']}." for choice in content.results.get("choices", ()))]
+    print("\n".join(map(printable, [*lines, f"Report: {out / 'report.html'}"])))
+    if fail_on and any(each["grade"] in GRADES[GRADES.index(fail_on) :] for each in content.results["findings"]):
+        raise typer.Exit(3)

@@ -48,5 +48,7 @@ def sap_parser() -> ArgumentParser:
     parser.add_argument("--shots", type=int, default=16, help="images a class; 0 for all (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=1, help="for drawing the shots (default: %(default)s)")
     parser.add_argument("--subsample", choices=("all", "base", "new"), default="all", help="default: %(default)s")
-    parser.add_argument("--screen", action="store_true", help="keep only the strong and stable picks of the γ rule")
+    parser.add_argument(
+        "--screen", action="store_true", help="name what despur scan finds, in place of the γ rule's picks"
+    )
     return parser

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from despur.attributes.files import read_attributes
-from despur.attributes.findings import Attributes
+from despur.attributes.spurious import Attributes
 from despur.copies.search import near_copies
 from despur.data.benchmarks import Benchmark, benchmark_in, benchmarks, find_benchmark, load_benchmark
 from despur.data.dataset import Dataset

@@ -13,6 +13,7 @@ from despur.coop.checkpoints import find_checkpoint, saved_epochs
 from despur.coop.data import require_training_images
 from despur.coop.grouping import Groups, column_contexts, detect_flips
 from despur.coop.model import Model
+from despur.coop.probing import infer_contexts
 from despur.coop.record import (
     BACKBONE_WEIGHTS,
     TRAINING_IMAGES,
@@ -31,7 +32,6 @@ from despur.data.dataset import Dataset, Sample
 from despur.errors import DespurError
 from despur.files import write_json
 from despur.groups.file import read_groups, write_groups
-from despur.groups.inferred import infer_contexts
 from despur.pipeline.folder import digest, digest_of
 from despur.pseudo.categories import PseudoCategories
 from despur.training.batches import Batches, PseudoImages
@@ -148,8 +148,7 @@ class Experiment:
         if settings.group_source == "attributes":
             encoder = self.model.encoder
             spurious = spurious_attributes(settings, encoder, dataset, self.folder, self.log).spurious
-            features = encoder.features([sample.path for sample in dataset.train])
-            contexts = infer_contexts(encoder, dataset, features, spurious)
+            contexts = infer_contexts(encoder, dataset, spurious, settings.seed)
         else:
             initial = deepcopy(self.model.learner.state_dict())
             epochs, lr = settings.erm_epochs or settings.optim.max_epoch, settings.erm_lr or settings.optim.lr

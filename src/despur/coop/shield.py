@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from despur.attributes.findings import Attributes, Findings, read_findings
+from despur.attributes.spurious import Attributes, SpuriousAttributes, read_spurious
 from despur.backbone.encoder import Encoder
 from despur.coop.data import class_attributes
 from despur.coop.probing import probe_shots
@@ -24,9 +24,9 @@ _NAMED_CLASSES = 10
 
 def spurious_attributes(
     settings: Settings, encoder: Encoder, dataset: Dataset, folder: Path, log: Callable[[str], None]
-) -> Findings:
+) -> SpuriousAttributes:
     if settings.shield.spurious_attr_path:
-        return read_findings(settings.shield.spurious_attr_path, dataset.class_names)
+        return read_spurious(settings.shield.spurious_attr_path, dataset.class_names)
     core = class_attributes(dataset, settings.dataset, "core", settings.shield.core_attr_path)
     noncore = class_attributes(dataset, settings.dataset, "noncore", settings.shield.noncore_attr_path)
     # Groups need the few attributes that matter, which the γ rule alone does not give.
@@ -34,10 +34,10 @@ def spurious_attributes(
 
     def probe(out: Path) -> None:
         log(f"Probing {len(dataset.train):,} training images" + ("" if noncore else " with the built-in vocabulary"))
-        probe_shots(encoder, dataset, core, noncore, screen).save(out / "spurious_attrs.json")
+        probe_shots(encoder, dataset, core, noncore, screen, settings.seed).save(out / "spurious_attrs.json")
 
     _update(folder, "probe", (_sources(settings, encoder, dataset), core, noncore), ["spurious_attrs*.json"], probe)
-    return read_findings(folder / "spurious_attrs.json", dataset.class_names)
+    return read_spurious(folder / "spurious_attrs.json", dataset.class_names)
 
 
 def build_shield(

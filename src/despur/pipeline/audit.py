@@ -8,8 +8,9 @@ from pathlib import Path
 import torch
 
 from despur.attributes.vocabulary import attribute_vectors, load_vocabulary, standard_scores
-from despur.backbone.clip import DEFAULT_BACKBONE, Backbone, load_backbone
+from despur.backbone.clip import Backbone, load_backbone
 from despur.backbone.encoder import Encoder
+from despur.backbone.names import PAPERS_BACKBONE
 from despur.data.dataset import Dataset
 from despur.data.folders import absolute
 from despur.data.load import load_dataset
@@ -51,7 +52,7 @@ def audit(
     for notice in notices:
         say(notice)
 
-    backbone = backbone or DEFAULT_BACKBONE
+    backbone = backbone or PAPERS_BACKBONE
     options = [("--predictions", predictions), ("--out", out), ("--backbone", backbone), ("--words", words)]
     options += [("--attribute", each) for each in attributes]
     command = ["despur", "audit", str(data), *(str(part) for option in options if option[1] for part in option)]

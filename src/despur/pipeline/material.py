@@ -1,27 +1,32 @@
 """What the stages of a run work on, each part loaded when it is first needed."""
 
 import hashlib
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-import torch
-from torch import Tensor
-
-from despur.attributes.findings import Findings, read_findings
+from despur.attributes.files import read_attributes
+from despur.attributes.spurious import SpuriousAttributes, read_spurious
 from despur.attributes.vocabulary import attribute_vectors, load_vocabulary
 from despur.backbone.clip import load_backbone
 from despur.backbone.encoder import Encoder
+from despur.backbone.object_views import ObjectBackbone, object_encoder_beside
 from despur.data.dataset import Dataset
+from despur.data.images import picture_digest
 from despur.data.load import load_dataset
-from despur.groups.inferred import ContextModel, fit_context_model
+from despur.groups.blur_flip import BlurFlips, Blurred
 from despur.pipeline.folder import digest_of
 from despur.pipeline.settings import RunSettings
 from despur.pipeline.splits import Split, split_dataset
+from despur.shortcuts.images import Images
+from despur.shortcuts.search import Requests, Shortcuts, find_shortcuts, with_edits
+from despur.shortcuts.suspect import from_texts
+from despur.training.logistic import fit_plain_probe
 
 CORE, NONCORE, SPURIOUS = "core_attrs.json", "noncore_attrs.json", "spurious_attrs.json"
 PSEUDO, GROUPS, MODEL, TRAINING = "pseudo_imgs", "groups.csv", "model", "training"
-RESULTS, PREDICTIONS, REPORT = "results.json", "predictions.csv", "report.html"
+RESULTS, EVIDENCE, PREDICTIONS, REPORT = "results.json", "evidence.json", "predictions.csv", "report.html"
 
 
 @dataclass(frozen=True)
@@ -29,14 +34,20 @@ class Material:
     data: Path
     out: Path
     settings: RunSettings
+    is_scan: bool = False
 
     @cached_property
-    def whole(self) -> Dataset:
-        return load_dataset(self.data, self.settings.words)
+    def loaded(self) -> Dataset:
+        return load_dataset(self.data, self.settings.words, subject=self.settings.subject)
 
     @cached_property
     def split(self) -> Split:
-        return split_dataset(self.whole, self.settings.shots, self.settings.seed)
+        split = split_dataset(self.loaded, self.settings.shots, self.settings.seed)
+        if not self.is_scan:
+            return split
+        # A scan has no model to score, so it holds nothing out. Test images only serve to compare the user's groups.
+        grouped = () if split.refit_on else tuple(sample for sample in split.dataset.test if sample.group)
+        return replace(split, dataset=replace(split.dataset, train=split.trained, test=grouped), refit_on=())
 
     @property
     def dataset(self) -> Dataset:
@@ -44,46 +55,70 @@ class Material:
 
     @cached_property
     def encoder(self) -> Encoder:
-        backbone = load_backbone(self.settings.backbone, self.settings.device, self.settings.precision)
+        backbone = load_backbone(self.settings.chosen_backbone, self.settings.device, self.settings.precision)
         # A text's rounding depends on its batch. Fixed batches give the same result whichever stage a run starts at.
         backbone.encode_texts(self.dataset.class_prompts)
         attribute_vectors(backbone, list(load_vocabulary()))
         return Encoder(backbone)
 
     @cached_property
-    def trained_features(self) -> Tensor:
-        """Of `split.trained`."""
-        return self.encoder.features([sample.path for sample in self.split.trained])
+    def object_encoder(self) -> Encoder[ObjectBackbone] | None:
+        return object_encoder_beside(self.encoder.backbone, self.settings.object_backbone)
 
     @cached_property
-    def trained_labels(self) -> Tensor:
-        return torch.tensor([sample.label for sample in self.split.trained])
-
-    @property
-    def features(self) -> Tensor:
-        """Of `dataset.train`."""
-        return self.trained_features[: len(self.dataset.train)]
-
-    @cached_property
-    def scored_features(self) -> Tensor:
-        return self.encoder.features([sample.path for sample in self.dataset.test])
+    def images(self) -> Images:
+        """The training images, then any that are refitted on, or whose groups have to be inferred for scoring."""
+        split, scored = self.split, self.dataset.test
+        others = split.refit_on or (() if all(sample.group for sample in scored) else scored)
+        return Images(self.dataset, self.encoder, self.object_encoder, others, split.units, self.settings.seed)
 
     @cached_property
     def training_digest(self) -> str:
-        """Changes with the images, their labels, the split and the backbone, and not with where they lie."""
-        content = hashlib.sha256(self.trained_features.numpy().data)
-        content.update(self.trained_labels.numpy().data)
-        dataset = self.dataset
-        return digest_of([content.hexdigest(), len(dataset.train), dataset.class_names, dataset.class_prompts])
+        """Changes with the images, their labels, the split and the weights, and not with where the dataset lies."""
+        content, dataset, backbone = hashlib.sha256(), self.dataset, self.encoder.backbone
+        for sample, unit in zip(self.split.trained, self.split.units, strict=True):
+            facts = self.relative(sample.path), sample.label, sample.columns, unit
+            content.update(picture_digest(sample.path) + ascii(facts).encode())
+        weights = [backbone.fingerprint, backbone.text_fingerprint, str(backbone.dtype)]
+        weights += [self.object_encoder.backbone.fingerprint] if self.object_encoder else []
+        classes = dataset.class_names, dataset.class_prompts
+        return digest_of([content.hexdigest(), len(dataset.train), classes, dataset.columns, weights])
+
+    def relative(self, path: str) -> str:
+        return os.path.relpath(path, self.dataset.root).replace(os.sep, "/")
 
     @cached_property
-    def findings(self) -> Findings:
-        return read_findings(self.out / SPURIOUS, self.dataset.class_names)
+    def blur_flips(self) -> BlurFlips:
+        """Of `split.trained`."""
+        images, count = self.images, len(self.split.trained)
+        probe = fit_plain_probe(images.whole[: len(images.labels)], images.labels, images.classes)
+        blurred = self.encoder.features(images.paths[:count], Blurred())
+        return BlurFlips.from_predictions(
+            images.all_labels[:count], probe.predict(images.whole[:count]), probe.predict(blurred)
+        )
 
     @cached_property
-    def context_model(self) -> ContextModel | None:
-        return fit_context_model(self.encoder, self.dataset, self.features, self.findings.spurious, self.settings.seed)
+    def requests(self) -> Requests:
+        core, noncore = (read_attributes(self.out / name, self.dataset.class_names) for name in (CORE, NONCORE))
+        settings, others = self.settings, []
+        if settings.groups == "blur-flip":
+            flags = list(self.blur_flips.contexts)
+            others.append(from_texts("blur-flip", "blur-flip", flags + [""] * (len(self.images.paths) - len(flags))))
+        return Requests(core, noncore, settings.suspect or (), settings.ignore or (), others)
+
+    @cached_property
+    def found(self) -> Shortcuts:
+        return find_shortcuts(self.images, self.requests)
+
+    @cached_property
+    def spurious(self) -> SpuriousAttributes:
+        return read_spurious(self.out / SPURIOUS, self.dataset.class_names)
+
+    @cached_property
+    def shortcuts(self) -> Shortcuts:
+        """What was found, as the user's edits leave it."""
+        return with_edits(self.found, self.images, self.requests, self.spurious.spurious)
 
     @property
     def shielded_classes(self) -> list[str]:
-        return self.findings.shielded_classes(self.settings.sas_fraction) if self.settings.sas_weight else []
+        return self.spurious.shielded_classes(self.settings.sas_fraction) if self.settings.sas_weight else []

@@ -1,148 +1,163 @@
-"""Deciding how hard to intervene, and saying why."""
+"""Choosing the model: candidates compete on real held-out training images, the most protected first."""
 
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
+from despur.attributes.vocabulary import attribute_vectors
+from despur.backbone.encoder import WHOLE, Item
 from despur.groups.file import read_groups
-from despur.groups.inferred import estimate_context_model
-from despur.groups.shifts import within_class_shifts
-from despur.names import is_meaningless
+from despur.names import is_meaningless, loose
 from despur.pipeline.material import GROUPS, PSEUDO, Material
 from despur.pseudo.categories import PseudoCategories, find_pseudo_images, pseudo_categories
-from despur.training.erasure import eraser
-from despur.training.head_fit import HeadProblem, Recipe, Rows, Shielding
-from despur.training.logistic import Linear
-from despur.training.selection import Trials, starting_penalty
+from despur.shortcuts.swaps import swap_values
+from despur.training.head_fit import ZERO_SHOT, HeadProblem, Recipe, Shielding
+from despur.training.trials import Bar, Trials
 
-_CLEAR_HARM = 0.05
-_GOOD_ZERO_SHOT = 0.85
-# Of a plain probe's accuracy above chance. Losing some is the price of dropping a shortcut.
-_LEAST_SKILL_LEFT = 0.25
-_PARTS = {  # in the order that they are judged, swaps last
-    "sas": "Pseudo-category loss (SAS)",
-    "erase": "Erasure of the context directions",
-    "balance": "Group balancing",
-    "swaps": "Context swaps",
+_PENALTIES = (0.1, 0.3, 1.0, 0.03, 0.01)
+_PLAIN_PENALTIES = (1.0, 0.1, 0.01, 0.001)
+# Held-out images share any bias, and favour a model that uses it. The less they can show, the higher the bar for
+# giving up protection.
+_UNBIASED, _MEASURED, _UNMEASURED, _TOO_FEW = Bar(0.5), Bar(1.0), Bar(0.5, 0.01), Bar(2.0, 0.01)
+_REASONS = {
+    _UNBIASED: "No candidate did clearly better on held-out training images.",
+    _MEASURED: "No candidate did clearly better on held-out training images, counting those that go against a "
+    "finding as much as those that go with it.",
+    _UNMEASURED: "No harm was measured, so this is the most protected candidate that costs next to nothing on "
+    "held-out training images.",
+    _TOO_FEW: "Too few images go against the finding to measure a gain. This is the most protected candidate that "
+    "costs little on held-out training images. Its gain is unmeasured.",
 }
+_GOOD_ZERO_SHOT = 0.1  # it is within this much of a plain probe's accuracy
+_TOO_FEW_AGAINST = 10
+# Of the plain probe's accuracy above chance. Losing some is the price of dropping a shortcut.
+_LEAST_SKILL_LEFT = 0.25
 
 
 @dataclass(frozen=True)
 class Plan:
-    problem: HeadProblem
-    rows: Rows  # held-out images too
+    problem: HeadProblem  # on the training images
+    refit: HeadProblem  # with the held-out ones too
+    swaps: list[Item]  # the images of `problem.swapped`
     pseudo: PseudoCategories | None
+    trials: Trials
     plain: Recipe
     shielded: Recipe
-    choices: list[tuple[str, str]]
+    compared: list[Recipe]
+    reason: str
 
 
 def make_plan(run: Material) -> Plan:
-    backbone, dataset, settings = run.encoder.backbone, run.dataset, run.settings
-    rows = _rows(run)
-    fitted = rows[rows.sources < len(dataset.train)]
-    shielded = {name: run.findings.spurious[name] for name in run.shielded_classes}
-    pseudo = pseudo_categories(backbone, dataset.class_names, find_pseudo_images(run.out / PSEUDO, shielded))
-    shielding = (
-        Shielding(pseudo.loss, run.encoder.features(pseudo.paths), pseudo.labels, settings.sas_weight)
-        if pseudo
-        else None
-    )
-    problem = HeadProblem(
-        backbone.encode_texts(dataset.class_prompts),
-        backbone.logit_scale,
-        _eraser(run, fitted, is_whole=True),
-        shielding,
-    )
+    settings, images, treated = run.settings, run.images, run.shortcuts.treated
+    refit, swaps, pseudo, is_given = _problem(run)
+    count = len(images.labels)
+    views = {name: features[:count] for name, features in refit.views.items()}
+    problem = replace(refit, views=views, labels=images.labels, contexts=refit.contexts[:count])
 
-    ordinary = Trials(problem, fitted, False, settings.seed, partial(_eraser, run))
-    plain = ordinary.tune_penalty(Recipe(anchor=0.0, penalty=1e-4), errors=0.0)
-    has_groups = len(fitted.groups.unique()) > len(dataset.class_names)
+    # Images against a link that did no measured harm are mostly just hard ones, and would steer the choice by noise.
+    is_measured = is_given or any(finding.grade == "harmful" for finding in treated)
+    trials = Trials(problem, images.folds, problem.contexts if is_measured else images.labels, images.is_independent)
+    plain = max(
+        (Recipe(penalty=penalty, even_classes=False) for penalty in _PLAIN_PENALTIES),
+        key=lambda recipe: float(trials.correct(recipe).sum()),
+    )
+    is_forced = settings.intervention == "full"
     full = Recipe(
-        swaps=settings.swaps and bool(rows.swapped.any()),
-        balance=(settings.balance or settings.group_dro) and has_groups,
-        erase=settings.erase and problem.eraser is not None,
-        sas=shielding is not None,
+        tuple(problem.views),
+        balance=(settings.balance or settings.group_dro) and (is_measured or is_forced),
+        erase=settings.erase and bool(problem.values or problem.words is not None),
+        swaps=bool(problem.swapped),
+        sas=is_forced and pseudo is not None,
     )
-    why = "Every part is switched off." if has_groups else "No context sets some classes apart from others."
-    if any(getattr(full, part) for part in _PARTS):
-        full = replace(full, penalty=starting_penalty(len(dataset.train) / len(dataset.class_names)))
-        asked_for = set(_PARTS) if settings.intervention == "full" else {"balance"} if settings.group_dro else set()
-        recipe, choices = _choose_parts(
-            Trials(problem, fitted, True, settings.seed, partial(_eraser, run)), full, asked_for
+    anchors = (
+        (0.5, 0.25, 0.0, 1.0)
+        if trials.accuracy(plain) - trials.accuracy(ZERO_SHOT) <= _GOOD_ZERO_SHOT
+        else (0.25, 0.0, 0.5)
+    )
+    is_too_few = any(each.grade == "confounded" or each.against < _TOO_FEW_AGAINST for each in treated)
+    bar = _MEASURED if is_measured else _TOO_FEW if is_too_few else _UNMEASURED if treated else _UNBIASED
+    tuned = _tune(trials, full, (0.0,) if all(map(is_meaningless, run.dataset.class_words)) else anchors, bar)
+    if is_forced:
+        return Plan(problem, refit, swaps, pseudo, trials, plain, tuned, [tuned], "You asked for every treatment.")
+    if pseudo and "whole" in tuned.views:
+        tuned = trials.first_unbeaten([tuned, replace(tuned, sas=True)], _MEASURED)
+
+    untreated = replace(tuned, balance=settings.group_dro and tuned.balance, erase=False, swaps=False, sas=False)
+    candidates = list(dict.fromkeys([tuned, replace(tuned, swaps=False), untreated]))
+    candidates += [] if settings.is_stepped else [ZERO_SHOT, plain]
+    chosen, reason = _choose(run, trials, candidates, plain, bar)
+    return Plan(problem, refit, swaps, pseudo, trials, plain, chosen, candidates, reason)
+
+
+def _tune(trials: Trials, recipe: Recipe, anchors: tuple[float, ...], bar: Bar) -> Recipe:
+    """One setting at a time, each from its most cautious value."""
+
+    # A few upweighted images are easily overfitted, so with groups the strongest penalty is the cautious one.
+    penalties = sorted(_PENALTIES, reverse=True) if recipe.balance else _PENALTIES
+
+    def with_penalty(recipe: Recipe) -> Recipe:
+        return trials.first_unbeaten([replace(recipe, penalty=penalty) for penalty in penalties], bar)
+
+    recipe = with_penalty(replace(recipe, anchor=anchors[0]))
+    recipe = with_penalty(trials.first_unbeaten([replace(recipe, anchor=anchor) for anchor in anchors], bar))
+    alone = replace(recipe, views=("whole",)), replace(recipe, views=("object",), anchor=0.0, sas=False)
+    return trials.first_unbeaten([recipe, *alone], bar) if len(recipe.views) > 1 else recipe
+
+
+def _choose(run: Material, trials: Trials, candidates: list[Recipe], plain: Recipe, bar: Bar) -> tuple[Recipe, str]:
+    treated, chance = run.shortcuts.treated, 1 / run.images.classes
+    foreign = [each.name for each in treated if each.grade == "confounded" and each.link.suspect.foreign]
+    if foreign and trials.accuracy(candidates[0]) - chance >= _LEAST_SKILL_LEFT * (trials.accuracy(plain) - chance):
+        return candidates[0], (
+            f"“{foreign[0]}” is no part of any class, and held-out images reward a model that uses it. So the most "
+            "protected candidate was saved, although it may score lower on them. Its gain is unmeasured."
         )
-        chance, before, after = 1 / len(dataset.class_names), ordinary(plain).accuracy, ordinary(recipe).accuracy
-        if asked_for or after - chance >= _LEAST_SKILL_LEFT * (before - chance):
-            return Plan(problem, rows, pseudo, plain, recipe, [*choices, _describe_head(recipe)])
-        why = f"It took held-out accuracy from {before:.1%} to {after:.1%}: what it removes is the classes themselves."
-    # Where zero-shot leaves little to gain, staying near it guards against a shortcut that was not named.
-    zero_shot = Linear(problem.zero_shot, torch.zeros(len(problem.zero_shot))).predict(fitted.features)
-    penalty = 1e-2 if (zero_shot == fitted.labels).float().mean() >= _GOOD_ZERO_SHOT else 1e-4
-    usual = Recipe(anchor=0.0 if all(map(is_meaningless, dataset.class_words)) else 1.0, penalty=penalty)
-    recipe = ordinary.tune_anchor(ordinary.tune_penalty(usual, errors=1.5), errors=1.5)
-    return Plan(problem, rows, None, plain, recipe, [("No intervention", why), _describe_head(recipe)])
+    return trials.first_unbeaten(candidates, bar), _REASONS[bar]
 
 
-def _choose_parts(trials: Trials, full: Recipe, asked_for: set[str]) -> tuple[Recipe, list[tuple[str, str]]]:
-    """Held-out images share the bias and flatter a head that uses it, so doing less needs clear proof."""
-    # A head that is trained on swaps passes a test on swaps, whatever it does with real counter-examples.
-    tested = trials.tune_penalty(trials.tune_anchor(replace(full, swaps=False), errors=0.5), 2.0, most=full.penalty)
-    choices = []
-    for part in (part for part in _PARTS if getattr(full, part)):
-        used, without = (Recipe(**asdict(tested) | {part: is_on}) for is_on in (True, False))
-        tested = used if part in asked_for else trials.prefer(used, [without], errors=2.0, margin=_CLEAR_HARM)
-        figures = f"{trials(used).accuracy:.1%} with it and {trials(without).accuracy:.1%} without"
-        verdict = "used" if tested == used else "left out"
-        choices.append((f"{_PARTS[part]}: {verdict}", f"Held-out accuracy, with all groups alike, was {figures}."))
-    return tested, choices
+def _problem(run: Material) -> tuple[HeadProblem, list[Item], PseudoCategories | None, bool]:
+    """On every trained image. The last is whether the groups are other than those that despur would infer."""
+    settings, images, backbone = run.settings, run.images, run.encoder.backbone
+    count, links = len(run.split.trained), [finding.link for finding in run.shortcuts.treated]
+    labels, views = images.all_labels[:count], {"whole": images.whole[:count]}
+    if images.parts and not settings.is_stepped:
+        views["object"] = images.parts.object[:count]
 
-
-def _rows(run: Material) -> Rows:
-    model, labels = run.context_model, run.trained_labels
     names = read_groups(run.out / GROUPS, run.dataset, run.split.trained)
     numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
     contexts = torch.tensor([numbers[name] for name in names])
-    rows = Rows(
-        run.trained_features, labels, contexts, torch.arange(len(labels)), torch.zeros(len(labels), dtype=torch.bool)
+    is_given = len(numbers) > 1 and list(map(loose, names)) != list(map(loose, run.shortcuts.contexts(labels)))
+    # A flag of blur-flip says that an image is at risk, and not what it shows.
+    values = [link.suspect.values for link in links] + [contexts] * (is_given and settings.groups != "blur-flip")
+
+    shielded = {name: run.spurious.spurious[name] for name in run.shielded_classes}
+    pseudo = pseudo_categories(backbone, run.dataset.class_names, find_pseudo_images(run.out / PSEUDO, shielded))
+    shielding = None
+    if pseudo:
+        shielding = Shielding(
+            pseudo.loss, run.encoder.features(pseudo.paths, WHOLE), pseudo.labels, settings.sas_weight
+        )
+    swaps = swap_values(images, links, list(views)) if settings.swaps else []
+    problem = HeadProblem(
+        views,
+        labels,
+        images.class_vectors,
+        backbone.logit_scale,
+        contexts,
+        values,
+        _word_directions(run),
+        [swapped for _, swapped in swaps],
+        shielding,
     )
-    if model is None or run.settings.groups == "column":
-        return rows
-    swaps = model.swaps
-    swap_contexts = torch.tensor([numbers.setdefault(name, len(numbers)) for name in model.contexts.names])[
-        swaps.contexts
-    ]
-    return Rows(
-        torch.cat([swaps.features, rows.features]),
-        torch.cat([labels[swaps.rows], labels]),
-        torch.cat([swap_contexts, contexts]),
-        torch.cat([swaps.rows, rows.sources]),
-        torch.cat([torch.ones(len(swaps.rows), dtype=torch.bool), rows.swapped]),
-    )
+    return problem, [item for items, _ in swaps for item in items], pseudo, is_given
 
 
-def _eraser(run: Material, rows: Rows, is_whole: bool = False) -> torch.Tensor | None:
-    if run.settings.groups == "column":
-        count = int(rows.contexts.max()) + 1
-        # Many groups would take many directions with them.
-        if 1 < count <= rows.features.shape[1] // 16:
-            shifts, evidence = within_class_shifts(rows.features, rows.labels, rows.contexts, count)
-            return eraser(shifts[evidence > 1]) if (evidence > 1).any() else None
-        return None
-    model = run.context_model
-    if model is None:
-        return None
-    if not is_whole:
-        real = rows[~rows.swapped]
-        model = estimate_context_model(model.contexts, model.swaps, model.priors, real.features, real.labels)
-    return eraser(model.shifts[1:], model.priors.hints, model.priors.scenery)
-
-
-def _describe_head(recipe: Recipe) -> tuple[str, str]:
-    start = (
-        f"starts from {recipe.anchor:.0%} of the zero-shot classifier" if recipe.anchor else "ignores the class names"
-    )
-    return (
-        f"The head {start}, with an L2 penalty of {recipe.penalty:g}",
-        "Nothing did clearly better in cross-validation.",
-    )
+def _word_directions(run: Material) -> Tensor | None:
+    """Of the treated findings, and of the user's own words, even where no image was seen to have them."""
+    directions = [each for finding in run.shortcuts.treated if (each := finding.link.suspect.directions) is not None]
+    named = {word for finding in run.shortcuts.findings for own in finding.words.values() for word in own}
+    if own := sorted({word for listed in run.spurious.spurious.values() for word in listed} - named):
+        backbone = run.encoder.backbone
+        directions.append(attribute_vectors(backbone, own)[: backbone.dim // 8] - backbone.encode_texts(["a photo."]))
+    return torch.cat(directions) if directions else None

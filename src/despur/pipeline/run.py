@@ -1,23 +1,24 @@
 """A run: its stages in order, each redone only if what it reads has changed."""
 
-import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from despur.attributes.findings import weights_path
+from despur.attributes.spurious import weights_path
 from despur.data.folders import absolute, find_images
+from despur.data.images import content_digest, picture_digest
 from despur.data.words import words_notice
 from despur.errors import DespurError
-from despur.files import read_json
 from despur.pipeline import discovery
 from despur.pipeline.content import run_content
 from despur.pipeline.evaluate import make_results
 from despur.pipeline.folder import RunFolder, digest, locked, read_record
 from despur.pipeline.material import (
     CORE,
+    EVIDENCE,
     GROUPS,
     MODEL,
     NONCORE,
@@ -29,7 +30,7 @@ from despur.pipeline.material import (
     TRAINING,
     Material,
 )
-from despur.pipeline.settings import STAGES, RunSettings
+from despur.pipeline.settings import NOT_IN_A_SCAN, STAGES, RunSettings
 from despur.pipeline.train import make_models
 from despur.report.content import RunContent
 from despur.report.run import write_report
@@ -40,10 +41,14 @@ _SOURCES = {("vlm",): ("vlm",), ("pool", "diffusion", "diffusion_model"): ("pool
 
 @dataclass(frozen=True)
 class RunResult:
-    folder: Path
+    folder: Path | None
     results: dict[str, Any]  # as in results.json
     content: RunContent  # what the report shows
-    encoded_images: int  # the views that were not in the cache
+    encoded_images: int  # the whole views that were not in the cache
+
+    @property
+    def findings(self) -> list[dict[str, Any]]:
+        return self.results["findings"]
 
     @property
     def spurious(self) -> dict[str, list[str]]:
@@ -52,17 +57,33 @@ class RunResult:
 
 def run(data: str | Path, out: str | Path, **options: Any) -> RunResult:
     """Name the shortcuts in `data`, train them out and report. `options` are the fields of `RunSettings`."""
-    material = Material(absolute(data), absolute(out), RunSettings(**options))
+    return _result(Material(absolute(data), absolute(out), RunSettings(**options)))
+
+
+def scan(data: str | Path, out: str | Path | None = None, **options: Any) -> RunResult:
+    """Find and grade the shortcuts in `data`, and train nothing. Without `out`, no folder is left."""
+    if out is None:
+        with TemporaryDirectory() as scratch:
+            return replace(scan(data, scratch, **options), folder=None)
+    if "train" in read_record(absolute(out))["stages"]:
+        raise DespurError(f"{out} holds a run, whose scores a scan would replace. Choose another folder for --out.")
+    return _result(Material(absolute(data), absolute(out), RunSettings(**options), is_scan=True))
+
+
+def _result(material: Material) -> RunResult:
     content = _advance(material, STAGES[-1])
     assert content is not None
-    return RunResult(material.out, read_json(material.out / RESULTS), content, material.encoder.encoded_count)
+    return RunResult(material.out, content.results, content, material.encoder.encoded_count)
 
 
 def run_stage(stage: str, out: str | Path, data: str | Path | None = None, **options: Any) -> RunContent | None:
     """Bring `out` up to date as far as `stage`. The data and the options that are not given are those it had."""
     if stage not in STAGES:
         raise DespurError(f"There is no stage '{stage}'. Use one of {', '.join(STAGES)}.")
-    return _advance(stage_material(out, data, options), stage)
+    material = stage_material(out, data, options)
+    # A scan's folder stays one, until it is asked for a stage that only a run has.
+    is_scan = read_record(material.out).get("is_scan", False) and stage not in (*NOT_IN_A_SCAN, "evaluate")
+    return _advance(replace(material, is_scan=is_scan), stage)
 
 
 def stage_material(out: str | Path, data: str | Path | None, options: dict[str, Any]) -> Material:
@@ -78,53 +99,64 @@ def stage_material(out: str | Path, data: str | Path | None, options: dict[str, 
 def _advance(run: Material, last: str) -> RunContent | None:
     if _holds_images_of(run):
         raise DespurError(f"{run.out} holds the dataset's images. Choose another folder for --out.")
-    if notice := words_notice(run.dataset):
+    for notice in filter(None, [*run.dataset.notices, words_notice(run.dataset)]):
         say(notice)
     with locked(run.out):
         folder = RunFolder(run.out)
-        folder.record.update(data=str(run.data), settings=run.settings.as_json())
+        folder.record.update(data=str(run.data), settings=run.settings.as_json(), is_scan=run.is_scan)
         folder.save()
         for stage in STAGES[: min(STAGES.index(last) + 1, len(STAGES) - 1)]:
-            _update(run, folder, stage)
+            if not (run.is_scan and stage in NOT_IN_A_SCAN):
+                _update(run, folder, stage)
         if last != "report":
             return None
         content = run_content(run)
-        inputs = [[folder.record["stages"][stage]["inputs"] for stage in ("train", "evaluate")], content.command]
+        inputs = [folder.record["stages"]["evaluate"]["inputs"], content.command]
         folder.update("report", inputs, [REPORT], lambda into: write_report(into / REPORT, content), editable=False)
         return content
 
 
 def _holds_images_of(run: Material) -> bool:
     inside = str(run.out / "_")[:-1]
-    return any(sample.path.startswith(inside) for sample in run.whole.train)
+    return any(sample.path.startswith(inside) for sample in run.loaded.train)
 
 
 def _update(run: Material, folder: RunFolder, stage: str) -> None:
     settings, weights = run.settings, weights_path(Path(SPURIOUS)).name
     make: Callable[[Material, Path], None]
-    other_inputs: object = None
+    # The findings are kept in no file that a later stage reads, so each depends on all that they come from.
+    reads, other_inputs = [CORE, NONCORE, SPURIOUS], list[object]([settings.as_json("probe"), settings.groups])
     match stage:
         case "attributes":
             reads, writes, make = [], [CORE, NONCORE], discovery.make_attributes
-            other_inputs = settings.vlm_questions and digest(settings.vlm_questions)
+            other_inputs = [settings.vlm_questions and digest(settings.vlm_questions)]
             if all(folder.is_users(stage, name) for name in writes):
                 return
         case "probe":
-            reads, writes, make = [CORE, NONCORE], [SPURIOUS, weights], discovery.make_findings
+            reads, writes, make = [CORE, NONCORE], [SPURIOUS, weights], discovery.make_spurious
         case "pseudo":
             written = folder.record["stages"].get(stage, {}).get("written", {})
             own = {run.out / name for name in written if not folder.is_users(stage, name)}
             reads, writes, make = [SPURIOUS], [f"{PSEUDO}/*/*"], partial(discovery.make_pseudo_images, own_folders=own)
-            other_inputs = settings.pool and find_images(settings.pool)
+            other_inputs = [
+                run.shielded_classes,
+                settings.pool and list(map(content_digest, find_images(settings.pool))),
+            ]
         case "groups":
-            reads, writes, make = [SPURIOUS], [GROUPS], discovery.make_groups
-            other_inputs = [(each.path, settings.groups == "column" and each.group) for each in run.split.trained]
+            writes, make = [GROUPS], discovery.make_groups
+            other_inputs += [each.group for each in run.split.trained if settings.groups == "column"]
         case "train":
-            reads, writes, make = [SPURIOUS, weights, PSEUDO, GROUPS], [MODEL, TRAINING], make_models
-            other_inputs = [settings.groups, settings.backbone]
+            reads, writes, make = [*reads, weights, PSEUDO, GROUPS], [MODEL, TRAINING], make_models
+            other_inputs += [settings.chosen_backbone, settings.object_backbone]
         case _:
-            reads, writes, make = [SPURIOUS, TRAINING], [RESULTS, PREDICTIONS], make_results
-            other_inputs = [run.dataset.test, hashlib.sha256(run.scored_features.numpy().tobytes()).hexdigest()]
+            reads, writes, make = [*reads, TRAINING], [RESULTS, EVIDENCE, PREDICTIONS], make_results
+            other_inputs += [
+                run.is_scan,
+                run.dataset.notices,
+                run.split.notices,
+                [each.group for each in run.split.trained],
+            ]
+            other_inputs += [(each, picture_digest(each.path)) for each in run.dataset.test]
     files = [digest(run.out / name) for name in reads]
     inputs = [run.training_digest, settings.seed, settings.as_json(stage), files, other_inputs]
     editable = STAGES.index(stage) < STAGES.index("train")

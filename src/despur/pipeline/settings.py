@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from despur.attributes.vlm.settings import VLMSettings
+from despur.backbone.names import BEST_BACKBONE, PAPERS_BACKBONE, local_weights
 from despur.errors import DespurError
 
 STAGES = ("attributes", "probe", "pseudo", "groups", "train", "evaluate", "report")
+NOT_IN_A_SCAN = ("pseudo", "train")
 
 
 def _option(default: Any, stage: str, text: str) -> Any:
@@ -18,7 +20,13 @@ def _option(default: Any, stage: str, text: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings:
-    backbone: str = _option("ViT-B/16", "data", "ViT-B/32, ViT-L/14, RN50, RN101, an open_clip MODEL:TAG or a folder.")
+    backbone: str | None = _option(
+        None, "data", "For the whole image and for text. The default is SigLIP 2, or ViT-B/16 for prompts and tower."
+    )
+    object_backbone: str | None = _option(
+        None, "data", "For the object and its surroundings: dinov2, a timm name or folder, or none."
+    )
+    subject: str | None = _option(None, "data", "The column whose images must stay together, such as a patient's id.")
     shots: int | None = _option(None, "data", "Train on this many images a class.")
     seed: int = _option(0, "data", "Decides which images are held out, drawn and swapped.")
     words: Path | None = _option(None, "data", "A file that gives words for classes such as 0 or n0144.")
@@ -34,7 +42,9 @@ class RunSettings:
     vlm_timeout: float = _option(VLMSettings.timeout_seconds, "attributes", "Seconds to wait for one reply.")
     vlm_extra_body: str | None = _option(None, "attributes", "A JSON object of fields to add to every request.")
 
-    screen: bool = _option(True, "probe", "Name only strong, stable attributes. Without: the paper's γ rule.")
+    suspect: list[str] | None = _option(None, "probe", 'Try this too: "a ruler|no ruler". May be repeated.')
+    ignore: list[str] | None = _option(None, "probe", "A suspect that is part of the class. May be repeated.")
+    screen: bool = _option(True, "probe", "Name the findings' words. Without: what the paper's γ rule picks.")
 
     pool: Path | None = _option(None, "pseudo", "Retrieve pseudo images from this folder instead of cropping.")
     diffusion: bool = _option(False, "pseudo", "Generate pseudo images instead of cropping.")
@@ -48,8 +58,8 @@ class RunSettings:
     )
     balance: bool = _option(True, "train", "Weigh the groups alike.")
     group_dro: bool = _option(False, "train", "Weigh the groups adversarially (GroupDRO).")
-    swaps: bool = _option(True, "train", "Also train on images moved into other classes' contexts.")
-    erase: bool = _option(True, "train", "Take the contexts' directions out of the features.")
+    swaps: bool = _option(True, "train", "Also train on images given other classes' surroundings or style.")
+    erase: bool = _option(True, "train", "Take the findings' directions out of the features.")
     sas_weight: float = _option(2.0, "train", "λ, the weight of L_pse. 0 switches it off.")
     sas_fraction: float = _option(0.1, "train", "The share of classes, by SCR, that get L_pse.")
 
@@ -60,9 +70,12 @@ class RunSettings:
                 raise DespurError(f"{flag(each.name)} is '{value}'. Use one of {', '.join(get_args(each.type))}.")
             if each.name.startswith("vlm_") and value != each.default and not self.vlm:
                 raise DespurError(f"{flag(each.name)} needs a model. Name one with --vlm.")
-            if value is not None and (Path in get_args(each.type) or (each.name == "backbone" and _is_folder(value))):
-                resolved = Path(value).expanduser().absolute()
-                object.__setattr__(self, each.name, str(resolved) if each.name == "backbone" else resolved)
+            if value is not None and Path in get_args(each.type):
+                object.__setattr__(self, each.name, Path(value).expanduser().absolute())
+            elif value is not None and each.name.endswith("backbone"):
+                object.__setattr__(self, each.name, local_weights(str(value)) or value)
+            elif value is not None and list[str] in get_args(each.type):
+                object.__setattr__(self, each.name, [value] if isinstance(value, str) else list(value) or None)
         for name, least, most in (
             ("shots", 1, math.inf),
             ("sas_weight", 0, 1e6),
@@ -76,6 +89,15 @@ class RunSettings:
         if self.pool and not self.pool.is_dir():
             raise DespurError(f"{self.pool} is not a folder. Give --pool a folder of images.")
         _ = self.vlm_settings
+
+    @property
+    def chosen_backbone(self) -> str:
+        return self.backbone or (BEST_BACKBONE if self.learner == "head" else PAPERS_BACKBONE)
+
+    @property
+    def is_stepped(self) -> bool:
+        """Whether the model is trained by gradient steps, and not solved exactly."""
+        return self.learner != "head" or self.group_dro
 
     @property
     def vlm_settings(self) -> VLMSettings | None:
@@ -103,18 +125,18 @@ class RunSettings:
         flags = []
         for each in fields(self):
             value = getattr(self, each.name)
-            if value != each.default:
-                flags += (
-                    [flag(each.name if value else f"no_{each.name}")]
-                    if isinstance(value, bool)
-                    else [flag(each.name), str(value)]
-                )
+            if value == each.default:
+                continue
+            if isinstance(value, bool):
+                flags.append(flag(each.name if value else f"no_{each.name}"))
+            else:
+                flags += [
+                    part
+                    for item in (value if isinstance(value, list) else [value])
+                    for part in (flag(each.name), str(item))
+                ]
         return flags
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
-
-
-def _is_folder(name: str | Path) -> bool:
-    return Path(name).expanduser().is_dir()

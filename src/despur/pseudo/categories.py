@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from despur.attributes.findings import Attributes
+from despur.attributes.spurious import Attributes
 from despur.attributes.vocabulary import attribute_vectors
 from despur.backbone.clip import Backbone
 from despur.pseudo.folder import pseudo_images

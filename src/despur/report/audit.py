@@ -7,8 +7,30 @@ from pathlib import Path
 from despur.evaluation.accuracy import Accuracy, Scores
 from despur.evaluation.audit import FALSE_ALARM_RATE, ErrorSlice
 from despur.report.page import percent, write_page
-from despur.report.run import room_for
 from despur.report.verdict import NAMED_CLASSES, Verdict, quoted, share_of_classes
+
+_MAX_PICTURES = 1_500
+
+
+@dataclass(frozen=True)
+class Room:
+    """How much of each class is shown, so that the page stays small however many there are."""
+
+    shortcuts: int  # of each class, with pictures
+    pictures: int  # in a row
+    side: int  # of a picture, in pixels
+
+    @property
+    def classes(self) -> int:
+        """How many get pictures: three rows for each shortcut, and one that goes against them."""
+        return _MAX_PICTURES // (self.pictures * (3 * self.shortcuts + 1))
+
+
+_ROOMS = (Room(10, 6, 160), Room(3, 6, 144), Room(1, 6, 128), Room(1, 3, 112))
+
+
+def _room_for(classes: int) -> Room:
+    return next((room for room in _ROOMS if classes <= room.classes), _ROOMS[-1])
 
 
 @dataclass(frozen=True)
@@ -47,7 +69,7 @@ def audit_verdict(audit: Audit) -> Verdict:
 
 
 def write_audit_report(path: Path, audit: Audit) -> None:
-    room = room_for(len(audit.affected))
+    room = _room_for(len(audit.affected))
     groups: list[tuple[tuple[str, str], Accuracy]] = sorted(audit.scores.groups.items(), key=lambda item: item[1].value)
     write_page(
         path,

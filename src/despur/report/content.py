@@ -2,25 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 from despur.evaluation.accuracy import Accuracy
-
-
-@dataclass(frozen=True)
-class Shortcut:
-    attribute: str
-    strength: float  # drawn against the strongest in the report; 0 where none was measured
-    most: Sequence[str] = ()  # paths of the class's images with most of the attribute, most first
-    least: Sequence[str] = ()  # and with least of it, least first
-    pseudo: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
-class ClassFindings:
-    name: str
-    shortcuts: Sequence[Shortcut] = ()  # strongest first
-    against: Sequence[str] = ()  # paths of its images that go against the shortcut, clearest first
-    shielded: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,7 +20,7 @@ class ModelScores:
 class Evaluation:
     models: Sequence[ModelScores]  # the last is the saved model, and the one before it is what it is compared with
     scored_on: str  # such as "2,898 test images"
-    groups_inferred: bool
+    group: str  # what a group is called: a class, a group or an inferred group
 
 
 @dataclass(frozen=True)
@@ -52,14 +37,33 @@ class Change:
 class RunContent:
     dataset: str
     summary: str  # such as "4,795 training images, 2 classes, ViT-B/32"
-    classes: Sequence[ClassFindings]
-    evaluation: Evaluation | None = None
-    choices: Sequence[tuple[str, str]] = ()  # what was chosen, and why
+    results: dict[str, Any]  # as in results.json
+    evidence: Sequence[Mapping[str, Any]] = ()  # for the first findings: as in evidence.json, with whole paths
+    candidates: Sequence[Mapping[str, Any]] = ()
     fixed: Sequence[Change] = ()
     introduced: Sequence[Change] = ()
     curves: Mapping[str, Mapping[str, Sequence[float]]] = field(default_factory=dict)  # title, line, values
-    curve_unit: str = "epoch"
     notices: Sequence[str] = ()
     synthetic: bool = False
     command: str = ""  # the one that reproduces the run
     settings: Mapping[str, object] = field(default_factory=dict)
+
+    @cached_property
+    def evaluation(self) -> Evaluation | None:
+        if not (scored := self.results["scored"]):
+            return None
+
+        def accuracy(entry: dict[str, Any]) -> Accuracy:
+            return Accuracy(entry["correct"], entry["count"])
+
+        models = [
+            ModelScores(
+                name,
+                accuracy(scores["mean"]),
+                accuracy(scores["worst_group"]),
+                {(group["class"], group["context"]): accuracy(group) for group in scores["groups"]},
+            )
+            for name, scores in self.results["models"].items()
+        ]
+        group = {"given": "group", "inferred": "inferred group", "classes": "class"}[scored["groups"]]
+        return Evaluation(models, f"{scored['images']:,} {scored['split']} images", group)

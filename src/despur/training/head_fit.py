@@ -1,47 +1,49 @@
-"""Solving the anchored head exactly, with as much intervention as a recipe asks for."""
+"""Solving a linear head exactly, on the views and with the treatments that a recipe asks for."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from despur.training.logistic import Linear, fit_logistic
+from despur.training.erasure import erased, eraser, swap_directions, within_class_shifts
+from despur.training.logistic import Linear, fit_logistic, scale_of
 from despur.training.sas import SASLoss
 
-# In a group's size and weight, a swapped image counts as this much of a real one.
-_SWAP_WORTH = 0.1
+Views = Mapping[str, Tensor]  # features [images, dim], under "whole" and, with an object backbone, "object"
+
 # Added to each group's size, so that a few misjudged images cannot carry a whole group's weight.
 _GROUP_PRIOR = 2.0
+# A swapped image weighs as much as this many real ones, and all of them at most this share of the real ones.
+_SWAP_WORTH, _MOST_SWAP_SHARE = 3.0, 0.5
 _REAL_ROWS_IN_L_PSE = 1024
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Swapped images, then the training images, then any held-out ones."""
+class Recipe:
+    views: tuple[str, ...] = ("whole",)
+    anchor: float = 0.0  # the share of the zero-shot classifier that the head starts from
+    penalty: float | None = 1.0  # on moving away from there; with None it does not move
+    even_classes: bool = True
+    balance: bool = False
+    erase: bool = False
+    swaps: bool = False
+    sas: bool = False
 
-    features: Tensor  # [rows, dim]
-    labels: Tensor
-    contexts: Tensor
-    sources: Tensor  # the image that a row is, or was made from
-    swapped: Tensor  # bool
 
-    def __getitem__(self, chosen: Tensor) -> "Rows":
-        """An unbroken run of rows shares their memory."""
-        rows = torch.arange(len(self.labels))[chosen]
-        unbroken = len(rows) and rows[-1] - rows[0] + 1 == len(rows)
-        index = slice(int(rows[0]), int(rows[-1]) + 1) if unbroken else rows
-        return Rows(*(getattr(self, each.name)[index] for each in fields(self)))
+ZERO_SHOT = Recipe(anchor=1.0, penalty=None)
 
-    @property
-    def groups(self) -> Tensor:
-        return (self.labels * (self.contexts.max() + 1) + self.contexts).unique(return_inverse=True)[1]
 
-    def balancing_weights(self) -> Tensor:
-        """Each class weighs the same, and within it each context nearly so."""
-        worth, groups = torch.where(self.swapped, _SWAP_WORTH, 1.0), self.groups
-        weights = worth / (groups.bincount(worth) + _GROUP_PRIOR)[groups]
-        return weights / self.labels.bincount(weights)[self.labels]
+@dataclass(frozen=True)
+class Swapped:
+    """Images that were given another image's value of a suspect."""
+
+    views: Views
+    sources: Tensor  # the row that each was made from
+    changes: Tensor  # [swaps, values]: the donor's one-hot value less the source's
 
 
 @dataclass(frozen=True)
@@ -53,44 +55,127 @@ class Shielding:
 
 
 @dataclass(frozen=True)
-class Recipe:
-    anchor: float = 0.3  # the share of the zero-shot classifier that the head starts from
-    penalty: float = 1e-3  # on moving away from there, summed over classes
-    swaps: bool = False
-    balance: bool = False
-    erase: bool = False
-    sas: bool = False
+class Head:
+    """On the features as they are: any erasure is folded in."""
+
+    weights: Views  # [classes, dim] for each view
+    bias: Tensor
+    erasure: Tensor | None = None  # of the whole view
+
+    def __call__(self, views: Views, rows: Tensor | slice = slice(None)) -> Tensor:
+        return sum((views[name][rows] @ weight.T for name, weight in self.weights.items()), self.bias)
 
 
 @dataclass(frozen=True)
 class HeadProblem:
+    views: Views
+    labels: Tensor
     zero_shot: Tensor  # [classes, dim]
     logit_scale: float
-    eraser: Tensor | None = None
+    contexts: Tensor  # a group is a class and a context
+    values: Sequence[Tensor] = ()  # of each suspect to erase
+    words: Tensor | None = None  # [k, dim]: directions of the whole view to erase
+    swapped: Sequence[Swapped] = ()
     shielding: Shielding | None = None
+    _erasers: dict[object, Tensor] = field(default_factory=dict, init=False, repr=False)
 
-    def solve(self, rows: Rows, recipe: Recipe, losses: list[float] | None = None) -> Linear:
-        """The head on the features as they are: any erasure is folded in."""
-        rows = rows if recipe.swaps else rows[~rows.swapped]
-        weights = rows.balancing_weights() if recipe.balance else torch.ones(len(rows.labels))
-        basis = self.eraser if recipe.erase else None
+    def solve(self, rows: Tensor, recipe: Recipe, losses: list[float] | None = None) -> Head:
+        classes, labels = len(self.zero_shot), self.labels[rows]
         start = recipe.anchor * self.logit_scale * self.zero_shot
-        anchor = Linear(start if basis is None else start @ basis, torch.zeros(len(start)))
-        pse = self._pseudo_loss(rows, anchor) if recipe.sas else None
-        return fit_logistic(
-            rows.features, rows.labels, weights, anchor, recipe.penalty / len(start), basis, pse, losses
+        if recipe.penalty is None:
+            return Head({"whole": start}, torch.zeros(classes))
+        widths = [self.views[name].shape[1] for name in recipe.views]
+        # Each view is scaled to one length, so that a penalty suits any backbone and any number of views.
+        scales = [self._scales[name] / math.sqrt(len(widths)) for name in recipe.views]
+        erasers = {name: self.eraser(name, rows, recipe.swaps) for name in recipe.views if recipe.erase}
+        if erasers:
+            basis = torch.block_diag(*(scale * each for scale, each in zip(scales, erasers.values(), strict=True)))
+        else:
+            basis = torch.tensor(scales).repeat_interleave(torch.tensor(widths))
+        start = start @ erasers["whole"] if "whole" in erasers else start
+        starts = [
+            start if name == "whole" else torch.zeros(classes, self.views[name].shape[1]) for name in recipe.views
+        ]
+
+        def head(model: Linear) -> Head:
+            return Head(
+                dict(zip(recipe.views, model.weight.split(widths, 1), strict=True)), model.bias, erasers.get("whole")
+            )
+
+        terms = [self._swap_loss(rows)] if recipe.swaps and self.swapped else []
+        terms += [self._pseudo_loss(rows, start)] if recipe.sas else []
+        weights = balancing_weights(labels, self.contexts[rows] * recipe.balance)
+        solved = fit_logistic(
+            torch.cat([self.views[name][rows] for name in recipe.views], 1),
+            labels,
+            weights if recipe.even_classes else torch.ones(len(rows)),
+            Linear(torch.cat(starts, 1), torch.zeros(classes)),
+            recipe.penalty / classes,
+            basis,
+            (lambda model: torch.stack([term(head(model)) for term in terms]).sum()) if terms else None,
+            losses,
         )
+        return head(solved)
 
-    def _pseudo_loss(self, rows: Rows, anchor: Linear) -> Callable[[Linear], Tensor] | None:
-        if (shielding := self.shielding) is None:
-            return None
-        own = (torch.isin(rows.labels, shielding.loss.owners) & ~rows.swapped).nonzero()[:, 0]
-        real = rows[own[:: len(own) // _REAL_ROWS_IN_L_PSE + 1]]
+    def eraser(self, view: str, rows: Tensor, with_swaps: bool) -> Tensor:
+        """From `rows` alone: one that has seen held-out images pushes them to the wrong side of their classes."""
+        key = view, with_swaps, hash(rows.numpy().tobytes())
+        if key not in self._erasers:
+            features, directions = self.views[view], [self.views[view][:0]]
+            for values in self.values:
+                directions.append(erased(within_class_shifts(features[rows], self.labels[rows], values[rows])))
+            if view == "whole" and self.words is not None:
+                directions.append(erased(self.words))
+            for swaps in self.swapped if with_swaps else ():
+                if (kept := _made_from(swaps, rows)).any():
+                    moves = (swaps.views[view][kept] - features[swaps.sources[kept]]) * self._scales[view] / 10
+                    directions.append(swap_directions(moves, swaps.changes[kept]))
+            self._erasers[key] = eraser(torch.cat(directions))
+        return self._erasers[key]
 
-        def loss(head: Linear) -> Tensor:
+    @cached_property
+    def _scales(self) -> dict[str, float]:
+        return {name: scale_of(features) for name, features in self.views.items()}
+
+    def _swap_loss(self, rows: Tensor) -> Callable[[Head], Tensor]:
+        kept = torch.cat([_made_from(swaps, rows) for swaps in self.swapped])
+        views = {name: torch.cat([swaps.views[name] for swaps in self.swapped])[kept] for name in self.views}
+        labels = self.labels[torch.cat([swaps.sources for swaps in self.swapped])[kept]]
+        weight = swap_share(len(labels), len(rows)) / max(len(labels), 1)
+        return lambda head: weight * functional.cross_entropy(head(views), labels, reduction="sum")
+
+    def _pseudo_loss(self, rows: Tensor, start: Tensor) -> Callable[[Head], Tensor]:
+        shielding = self.shielding
+        assert shielding is not None
+        own = rows[torch.isin(self.labels[rows], shielding.loss.owners)]
+        real = own[:: len(own) // _REAL_ROWS_IN_L_PSE + 1]
+        features, labels = self.views["whole"][real], self.labels[real]
+
+        def loss(head: Head) -> Tensor:
             # Pseudo categories are plain text vectors, so a class meets them as its own text vector, moved.
-            vectors = self.zero_shot + (head.weight - anchor.weight) / self.logit_scale
-            pse = shielding.loss(real.features, real.labels, vectors, shielding.features, shielding.categories)
-            return shielding.weight * pse
+            vectors = self.zero_shot + (head.weights["whole"] - start) / self.logit_scale
+            return shielding.weight * shielding.loss(
+                features, labels, vectors, shielding.features, shielding.categories
+            )
 
         return loss
+
+
+def group_numbers(labels: Tensor, contexts: Tensor) -> Tensor:
+    return (labels * (contexts.max() + 1) + contexts).unique(return_inverse=True)[1]
+
+
+def balancing_weights(labels: Tensor, contexts: Tensor) -> Tensor:
+    """Each class weighs the same, and within it each context nearly so. They sum to 1."""
+    groups = group_numbers(labels, contexts)
+    weights = 1 / (groups.bincount() + _GROUP_PRIOR)[groups]
+    return functional.normalize(weights / labels.bincount(weights)[labels], p=1, dim=0)
+
+
+def swap_share(swaps: int, images: int) -> float:
+    """The weight of all swapped images, beside 1 for all real ones."""
+    return min(_SWAP_WORTH * swaps / images, _MOST_SWAP_SHARE)
+
+
+def _made_from(swaps: Swapped, rows: Tensor) -> Tensor:
+    return torch.isin(swaps.sources, rows)

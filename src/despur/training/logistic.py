@@ -9,7 +9,7 @@ from torch import Tensor, optim
 from torch.nn import functional
 
 _LOGITS_PER_CHUNK = 2**22
-_MAX_ITERATIONS = 60
+_MAX_ITERATIONS = 1000  # a guard only: it stops when the loss no longer falls
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,19 @@ def fit_logistic(
 ) -> Linear:
     """Minimise the weighted mean cross-entropy of anchor + U·basis, plus `penalty`/2·|U|² and `extra_loss`.
 
-    `basis` [k, dim] says in which directions the weights may move, and how freely. `losses` receives the curve.
+    `basis` [k, dim] says in which directions the weights may move, and how freely; [dim] is its diagonal.
+    `losses` receives the curve.
     """
     classes, dim = anchor.weight.shape
     weights = (weights / weights.sum()).to(features)
-    basis = torch.eye(dim) if basis is None else basis
+    basis = torch.ones(dim) if basis is None else basis
     centre = weights @ features
     move = features.new_zeros(classes, len(basis), requires_grad=True)
     offset = features.new_zeros(classes, requires_grad=True)
 
     def current() -> Linear:
         # About the centre, so that the bias and the weights do not fight.
-        weight = anchor.weight + move @ basis
+        weight = anchor.weight + (move @ basis if basis.dim() == 2 else move * basis)
         return Linear(weight, offset - weight @ centre)
 
     def objective() -> Tensor:
@@ -64,7 +65,7 @@ def fit_logistic(
         return loss
 
     solver = optim.LBFGS(
-        [move, offset], max_iter=_MAX_ITERATIONS, history_size=8, tolerance_change=1e-6, line_search_fn="strong_wolfe"
+        [move, offset], max_iter=_MAX_ITERATIONS, history_size=8, tolerance_change=1e-5, line_search_fn="strong_wolfe"
     )
     solver.step(objective)
     with torch.no_grad():
@@ -75,6 +76,17 @@ def fit_plain_probe(features: Tensor, labels: Tensor, classes: int) -> Linear:
     """ERM on unit features, regularised so little that it fits nearly every image."""
     start = Linear(torch.zeros(classes, features.shape[1]), torch.zeros(classes))
     return fit_logistic(features, labels, torch.ones(len(labels)), start, 1e-5 / classes)
+
+
+def fit_probe(features: Tensor, labels: Tensor, weights: Tensor, classes: int, penalty: float) -> Linear:
+    """`penalty` is for features that are centred and scaled to a length of 10, so that it suits any backbone."""
+    start = Linear(torch.zeros(classes, features.shape[1]), torch.zeros(classes))
+    basis = torch.full((features.shape[1],), scale_of(features))
+    return fit_logistic(features, labels, weights, start, penalty / classes, basis)
+
+
+def scale_of(features: Tensor) -> float:
+    return 10 / float(features[:: len(features) // 2**13 + 1].var(0, correction=0).sum().sqrt().clamp(min=1e-4))
 
 
 def covariance(rows: Tensor) -> Tensor:

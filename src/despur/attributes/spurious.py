@@ -13,11 +13,10 @@ Attributes = dict[str, list[str]]
 
 
 @dataclass(frozen=True)
-class Findings:
+class SpuriousAttributes:
     spurious: Attributes  # strongest first, every class present
     scr: dict[str, float] = field(default_factory=dict)
     weights: dict[str, dict[str, float]] = field(default_factory=dict)  # the probe's, by class and attribute
-    strengths: dict[str, dict[str, float]] = field(default_factory=dict)  # what the spurious ones are ranked by
 
     def shielded_classes(self, fraction: float) -> list[str]:
         """The `fraction` of all classes, rounded up and never none, with the highest SCR and a spurious attribute.
@@ -33,14 +32,7 @@ class Findings:
         ]
 
     def save(self, path: Path) -> None:
-        details = {
-            name: {
-                "scr": self.scr[name],
-                "weights": self.weights.get(name, {}),
-                "strengths": self.strengths.get(name, {}),
-            }
-            for name in self.scr
-        }
+        details = {name: {"scr": self.scr[name], "weights": self.weights.get(name, {})} for name in self.scr}
         write_json(weights_path(path), details)
         write_json(path, self.spurious)
 
@@ -49,7 +41,7 @@ def weights_path(path: Path) -> Path:
     return path.with_name(f"{path.stem}.weights.json")
 
 
-def read_findings(path: str | Path, class_names: Sequence[str]) -> Findings:
+def read_spurious(path: str | Path, class_names: Sequence[str]) -> SpuriousAttributes:
     """The file of weights is optional."""
     beside = weights_path(Path(path).expanduser())
     spurious = read_attributes(path, class_names)
@@ -57,10 +49,10 @@ def read_findings(path: str | Path, class_names: Sequence[str]) -> Findings:
     try:
         known = {name: details[name] for name in class_names if name in details}
         scr = {name: float(entry["scr"]) for name, entry in known.items()}
-        weights, strengths = (
-            {name: {word: float(value) for word, value in entry.get(part, {}).items()} for name, entry in known.items()}
-            for part in ("weights", "strengths")
-        )
+        weights = {
+            name: {word: float(value) for word, value in entry.get("weights", {}).items()}
+            for name, entry in known.items()
+        }
     except (KeyError, TypeError, ValueError, AttributeError):
         raise DespurError(f"{beside} is not as probing wrote it. Delete it, or probe again.") from None
-    return Findings(spurious, scr, weights, strengths)
+    return SpuriousAttributes(spurious, scr, weights)

@@ -1,0 +1,1 @@
+"""Suspects, the one test that grades them, and the groups that follow."""

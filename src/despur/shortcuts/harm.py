@@ -1,0 +1,75 @@
+"""The second half of the test: does training against a suspect help on real held-out images?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from scipy.stats import norm
+from torch import Tensor
+
+from despur.shortcuts.images import Images
+from despur.shortcuts.links import Link, joint_contexts
+from despur.training.head_fit import HeadProblem, Recipe
+from despur.training.trials import Trials
+
+LEAST_GAIN = 0.02
+_AGAINST = Recipe(balance=True, erase=True)
+# Counting an answer by its probability, sharpened so, has about twice the power of counting it as right or wrong.
+_SHARPNESS = 2.0
+_LEAST_SKILL_LEFT = 0.4
+
+
+@dataclass(frozen=True)
+class Harm:
+    """Held-out accuracy of a probe on the whole view, with images for and against the link counting alike."""
+
+    before: float
+    after: float
+    p_value: float
+
+    @property
+    def gain(self) -> float:
+        return self.after - self.before
+
+
+class HarmTest:
+    def __init__(self, images: Images) -> None:
+        self._images = images
+        self._logits: dict[tuple[Link, ...], Tensor] = {}
+
+    def __call__(self, link: Link, beside: Sequence[Link] = ()) -> Harm:
+        """What training against `link` adds to training against those `beside` it."""
+        images, links = self._images, [*beside, link]
+        # Classes that it does not touch would only dilute the gain.
+        counted = (link.classes | (link.counts * link.unusual).any(1))[images.labels] & images.is_independent
+        trials = Trials(self._problem(links), images.folds, joint_contexts(links, images.labels)[0], counted)
+        if not len(trials.rows):
+            return Harm(0.0, 0.0, 1.0)
+        before, after = (self._held_out(each)[trials.rows] for each in (beside, links))
+        chances = [(_SHARPNESS * each).softmax(1).gather(1, trials.labels[:, None])[:, 0] for each in (before, after)]
+        gain = trials.difference(chances[1] - chances[0])
+        right_before, right_after = ((each.argmax(1) == trials.labels).float() for each in (before, after))
+        scores = float(right_before @ trials.weights), float(right_after @ trials.weights)
+        # Erasing the class itself also gains, by guessing on the images that were wrong before.
+        chance, ordinary = 1 / images.classes, float(right_before[~link.against(images.labels)[trials.rows]].mean())
+        keeps_skill = link.suspect.exact or scores[1] - chance >= _LEAST_SKILL_LEFT * (ordinary - chance)
+        return Harm(*scores, float(norm.sf(gain.size / max(gain.error, 1e-9))) if keeps_skill else 1.0)
+
+    def _held_out(self, links: Sequence[Link]) -> Tensor:
+        if (key := tuple(links)) not in self._logits:
+            images = self._images
+            trials = Trials(self._problem(links), images.folds, images.labels)
+            logits = trials.logits(_AGAINST if links else replace(_AGAINST, erase=False))
+            self._logits[key] = torch.zeros(len(images.labels), images.classes).index_copy(0, trials.rows, logits)
+        return self._logits[key]
+
+    def _problem(self, links: Sequence[Link]) -> HeadProblem:
+        images, labels = self._images, self._images.labels
+        return HeadProblem(
+            {"whole": images.whole[: len(labels)]},
+            labels,
+            images.class_vectors,
+            images.backbone.logit_scale,
+            joint_contexts(links, labels)[0],
+            [link.suspect.values for link in links],
+        )

@@ -1,0 +1,108 @@
+"""The images under study, with their views. Each view is encoded when it is first needed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import cycle
+
+import torch
+from torch import Tensor
+
+from despur.attributes.vocabulary import class_means
+from despur.backbone.clip import Backbone
+from despur.backbone.encoder import WHOLE, Encoder
+from despur.backbone.object_views import ObjectBackbone, ObjectViews, surrounding_patches
+from despur.backbone.views import CORNERS, MIDDLE
+from despur.data.dataset import Dataset, Sample
+from despur.training.folds import UNUSED, assign_folds
+
+# The attention on a patch of the surroundings, beside the average patch: about 0.3 for objects, and 0.65 for textures.
+_MOST_ATTENTION_AROUND = 0.5
+# Of the difference between an image's middle and its corner, the share that all images have in common.
+_LEAST_SHARED, _CROPPED_IMAGES = 0.2, 32
+
+
+@dataclass(frozen=True)
+class Images:
+    """`dataset.train`, then `others`. Those are given values too, but their labels shape nothing."""
+
+    dataset: Dataset
+    encoder: Encoder[Backbone]
+    object_encoder: Encoder[ObjectBackbone] | None = None
+    others: Sequence[Sample] = ()
+    units: Sequence[int] | None = None  # of the training images: copies and one subject's images share a number
+    seed: int = 0
+
+    @property
+    def backbone(self) -> Backbone:
+        return self.encoder.backbone
+
+    @property
+    def classes(self) -> int:
+        return len(self.dataset.class_names)
+
+    @cached_property
+    def samples(self) -> list[Sample]:
+        return [*self.dataset.train, *self.others]
+
+    @cached_property
+    def paths(self) -> list[str]:
+        return [sample.path for sample in self.samples]
+
+    @cached_property
+    def all_labels(self) -> Tensor:
+        return torch.tensor([sample.label for sample in self.samples])
+
+    @property
+    def labels(self) -> Tensor:
+        """Of the training images."""
+        return self.all_labels[: len(self.dataset.train)]
+
+    @cached_property
+    def folds(self) -> Tensor:
+        return assign_folds(self.labels, self._units, self.seed)
+
+    @cached_property
+    def is_independent(self) -> Tensor:
+        """[training images], bool: one for each unit and class: further copies are no further evidence."""
+        keys = (self._units * self.classes + self.labels).unique(return_inverse=True)[1]
+        first = torch.full((int(keys.max()) + 1,), len(keys))
+        rows = torch.arange(len(keys))
+        return first.scatter_reduce(0, keys, rows, "amin")[keys] == rows
+
+    @cached_property
+    def whole(self) -> Tensor:
+        return self.encoder.features(self.paths, WHOLE)
+
+    @cached_property
+    def parts(self) -> ObjectViews | None:
+        encoder = self.object_encoder
+        return encoder.backbone.split(encoder.features(self.paths, WHOLE)) if encoder else None
+
+    @cached_property
+    def class_vectors(self) -> Tensor:
+        return self.backbone.encode_texts(self.dataset.class_prompts)
+
+    @property
+    def is_scenery(self) -> bool:
+        """Whether no object stands out in these images, as with textures or land covers."""
+        return self.parts is not None and not self.has_objects
+
+    @cached_property
+    def has_objects(self) -> bool:
+        """Either sign will do: attention gathers in one place, or the images' middles differ from their corners."""
+        rows = (self.folds != UNUSED).nonzero()[:, 0]
+        if self.parts:
+            attention = self.parts.attention[rows]
+            far = attention.take_along_dim(surrounding_patches(attention), 1).mean(1) / attention.mean(1)
+            if class_means(far[:, None], self.labels[rows], self.classes).median() < _MOST_ATTENTION_AROUND:
+                return True
+        paths = [self.paths[row] for row in rows[:: len(rows) // _CROPPED_IMAGES + 1].tolist()]
+        corners = self.encoder.rows(list(zip(paths, cycle(CORNERS), strict=False)))[:]
+        differences = self.encoder.features(paths, MIDDLE) - corners
+        products = differences @ differences.T
+        return bool(products.sum() - products.trace() > _LEAST_SHARED * (len(paths) - 1) * products.trace())
+
+    @property
+    def _units(self) -> Tensor:
+        return torch.arange(len(self.labels)) if self.units is None else torch.tensor(self.units[: len(self.labels)])

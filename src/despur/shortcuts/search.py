@@ -1,0 +1,133 @@
+"""From images to findings: every source's suspects, through the one test."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from torch import Tensor
+
+from despur.attributes.spurious import Attributes
+from despur.errors import DespurError
+from despur.names import loose
+from despur.shortcuts.findings import Finding, grade_links, gravest_first, to_train_against
+from despur.shortcuts.harm import HarmTest
+from despur.shortcuts.images import Images
+from despur.shortcuts.links import beside_the_class, find_links, joint_contexts, really_seen
+from despur.shortcuts.sources.columns import group_column, table_columns
+from despur.shortcuts.sources.families import word_families
+from despur.shortcuts.sources.files import file_facts
+from despur.shortcuts.sources.pixels import pixel_measures
+from despur.shortcuts.sources.surroundings import surroundings
+from despur.shortcuts.sources.things import attribute_suspects
+from despur.shortcuts.sources.typed import typed_suspects
+from despur.shortcuts.suspect import Suspect, Unchecked
+from despur.terminal import say
+
+SOURCES = (table_columns, group_column, surroundings, word_families, pixel_measures, file_facts)
+_MOST_WORDS = 5
+
+
+@dataclass(frozen=True)
+class Requests:
+    core: Attributes = field(default_factory=dict)
+    noncore: Attributes = field(default_factory=dict)
+    suspects: Sequence[str] = ()  # the user's words, or a built-in suspect that they say is no part of the class
+    ignored: Sequence[str] = ()
+    others: Sequence[Suspect] = ()
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    findings: list[Finding]  # gravest first
+    treated: list[Finding]  # those to train against
+    checked: list[str]
+    not_checked: dict[str, str]  # with the reasons
+    part_of_class: list[str]  # suspects that go with a class, but are part of it or restate it
+    test: HarmTest
+
+    def contexts(self, labels: Tensor) -> list[str]:
+        """Of the first `len(labels)` images, under the treated findings."""
+        contexts, names = joint_contexts([finding.link for finding in self.treated], labels)
+        return [names[context] for context in contexts.tolist()]
+
+    def spurious(self, class_names: Sequence[str]) -> Attributes:
+        """The words that name what is trained against."""
+        named = [finding.words for finding in self.treated if finding.link.suspect.is_visible]
+        listed = ([word for words in named for word in words.get(label, ())] for label in range(len(class_names)))
+        return {name: list(dict.fromkeys(own))[:_MOST_WORDS] for name, own in zip(class_names, listed, strict=True)}
+
+
+def find_shortcuts(images: Images, requests: Requests) -> Shortcuts:
+    suspects, unchecked = _gather(images, requests)
+    say(f"Testing {len(suspects):,} suspects")
+    test, part_of_class = HarmTest(images), list[str]()
+
+    def grade(tried: list[Suspect]) -> list[Finding]:
+        links = []
+        for link in find_links(tried, images.labels, images.is_independent.nonzero()[:, 0], images.classes):
+            beside = beside_the_class(link, images.all_labels)
+            if beside and (seen := really_seen(beside)):
+                links.append(seen)
+            elif beside is not link:
+                part_of_class.append(link.suspect.name)
+        return grade_links(links, images, test)
+
+    # The group column is tested by itself, so that it has no say in what the model is trained against.
+    findings, of_groups = (
+        grade([each for each in suspects if not each.verdict_only]),
+        grade([each for each in suspects if each.verdict_only]),
+    )
+    checked = list(dict.fromkeys(each.name for each in suspects))
+    not_checked = {each.name: each.why for each in unchecked if each.name not in checked}
+    treated = to_train_against(findings, test)
+    return Shortcuts(gravest_first(findings + of_groups), treated, checked, not_checked, part_of_class, test)
+
+
+def with_edits(found: Shortcuts, images: Images, requests: Requests, spurious: Attributes) -> Shortcuts:
+    """Words that the user added become suspects. A finding whose words they removed is reported, but left alone."""
+    before, listed = found.spurious(images.dataset.class_names), {word for own in spurious.values() for word in own}
+    if before == spurious:
+        return found
+    known = {word for finding in found.findings for own in finding.words.values() for word in own}
+    if added := sorted(listed - known):
+        found = find_shortcuts(images, replace(requests, suspects=[*requests.suspects, *added]))
+
+    def is_wanted(finding: Finding) -> bool:
+        suspect, words = finding.link.suspect, {word for own in finding.words.values() for word in own}
+        return not suspect.verdict_only and bool(words & listed or not (words and suspect.is_visible))
+
+    return replace(found, treated=to_train_against(list(filter(is_wanted, found.findings)), found.test))
+
+
+def _gather(images: Images, requests: Requests) -> tuple[list[Suspect], list[Unchecked]]:
+    found: list[Suspect | Unchecked] = [each for source in SOURCES for each in source(images)]
+    found += requests.others
+    asked = {loose(text): text for text in requests.suspects}
+    built_in = {loose(each.name) for each in found if isinstance(each, Suspect)}
+    found = [
+        replace(each, inherent=False) if isinstance(each, Suspect) and loose(each.name) in asked else each
+        for each in found
+    ]
+    found += typed_suspects(images, [text for key, text in asked.items() if key not in built_in])
+    # "man" would only repeat the family that has it.
+    taken = {
+        loose(name)
+        for each in found
+        if isinstance(each, Suspect) and each.directions is not None
+        for name in each.value_names
+    }
+    found += (
+        each for each in attribute_suspects(images, requests.core, requests.noncore) if loose(each.name) not in taken
+    )
+    found = list(_without_ignored(found, requests.ignored))
+    return [each for each in found if isinstance(each, Suspect)], [
+        each for each in found if isinstance(each, Unchecked)
+    ]
+
+
+def _without_ignored(found: list[Suspect | Unchecked], ignored: Sequence[str]) -> Iterator[Suspect | Unchecked]:
+    keys = [{loose(each.name), loose(getattr(each, "source", ""))} for each in found]
+    if unknown := [text for text in ignored if not any(loose(text) in own for own in keys)]:
+        names = ", ".join(dict.fromkeys(each.name for each in found[:30]))
+        raise DespurError(f"--ignore {unknown[0]!r} names no suspect. Use a name from the report, such as: {names}.")
+    for each, own in zip(found, keys, strict=True):
+        yield Unchecked(each.name, "You asked to ignore it.") if own & set(map(loose, ignored)) else each

@@ -1,0 +1,62 @@
+"""Whether a word is seen in images. Scores are in standard deviations of the vocabulary's, to hold for any backbone."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from despur.attributes.vocabulary import attribute_vectors, load_vocabulary
+from despur.backbone.clip import Backbone
+from despur.shortcuts.images import Images
+
+GLIMPSED = 1.5
+_LIKELY, _CLEAR = (1.0, 0.0), (2.5, 0.8)  # the least prominence, and the least gain over the class's name alone
+_FORMS = ("{} with {}.", "{}, {}.")
+_MOST_DIRECTIONS, _MOST_IMAGES = 16, 200
+
+
+def cells_seen(
+    images: Images, values: Tensor, words: Sequence[str], clearly: bool, cells: Sequence[tuple[int, int]]
+) -> list[bool]:
+    """For each class and value: do those training images show the value's word?
+
+    They do if it is prominent, and if "a bird with a ball" describes them better than "a bird" does. One word among
+    hundreds must be seen `clearly`. One with few rivals needs less.
+    """
+    backbone, labels, names = images.backbone, images.labels, images.class_vectors
+    least_prominence, least_gain = _CLEAR if clearly else _LIKELY
+    vectors, means = attribute_vectors(backbone, words), {}
+    for label, value in cells:
+        features = images.whole[((values[: len(labels)] == value) & (labels == label)).nonzero()[:_MOST_IMAGES, 0]]
+        if prominence(backbone, features, vectors[value, None], names[label, None]).mean() >= least_prominence:
+            means[label, value] = features.mean(0) / (features @ _vocabulary(backbone).T).std(1).mean()
+    prompts = [prompt.rstrip(".") for prompt in images.dataset.class_prompts]
+    texts = backbone.encode_texts(
+        [form.format(prompts[label], words[value]) for label, value in means for form in _FORMS]
+    )
+    described = dict(zip(means, texts.view(len(means), len(_FORMS), backbone.dim).mean(1), strict=True))
+    return [cell in means and bool((described[cell] - names[cell[0]]) @ means[cell] > least_gain) for cell in cells]
+
+
+def prominence(backbone: Backbone, features: Tensor, vectors: Tensor, beyond: Tensor | None = None) -> Tensor:
+    """[images, words]. Bland words are near every image, so what a word shares with all texts is left out.
+
+    So is what it shares with the texts `beyond`: a boat scores high on "sea" with or without one.
+    """
+    vocabulary = _vocabulary(backbone)
+    shared = torch.cat([backbone.encode_texts(["a photo."]), vocabulary.mean(0, keepdim=True)])
+    if beyond is not None:
+        most = min(_MOST_DIRECTIONS, backbone.dim // 4)
+        shared = torch.cat([shared, torch.linalg.svd(beyond, full_matrices=False).Vh[:most]])
+    axes = torch.linalg.qr(shared.T).Q
+    own, reference = (functional.normalize(each - each @ axes @ axes.T, dim=1) for each in (vectors, vocabulary))
+    centre = reference.mean(0)
+    spread = torch.cat([(chunk @ (reference - centre).T).std(1) for chunk in features.split(2**14)])
+    return features @ (own - centre).T / spread[:, None].clamp(min=1e-9)
+
+
+@lru_cache(maxsize=1)
+def _vocabulary(backbone: Backbone) -> Tensor:
+    return attribute_vectors(backbone, list(load_vocabulary()))

@@ -1,0 +1,68 @@
+"""Heads compared out of fold, on real images only."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from despur.training.folds import splits
+from despur.training.head_fit import HeadProblem, Recipe, balancing_weights, group_numbers
+
+_ENOUGH_HELD_OUT = 6_000
+
+
+@dataclass(frozen=True)
+class Difference:
+    size: float
+    error: float  # its standard error
+
+
+@dataclass(frozen=True)
+class Bar:
+    """What a lead in accuracy must exceed to count: so many standard errors, and a margin on top."""
+
+    errors: float
+    margin: float = 1e-9
+
+
+class Trials:
+    """Each class counts alike, and within it each of `contexts`. `counted` [images] picks those that count at all."""
+
+    def __init__(self, problem: HeadProblem, folds: Tensor, contexts: Tensor, counted: Tensor | None = None) -> None:
+        is_counted = torch.ones(len(folds), dtype=torch.bool) if counted is None else counted
+        self.problem = problem
+        self._splits = [(trained, held[is_counted[held]]) for trained, held in splits(folds)]
+        del self._splits[math.ceil(_ENOUGH_HELD_OUT / max([1, *(len(held) for _, held in self._splits)])) :]
+        self.rows = torch.cat([folds[:0], *(held for _, held in self._splits)])
+        self.labels, contexts = problem.labels[self.rows], contexts[self.rows]
+        self.groups = group_numbers(self.labels, contexts) if len(self.rows) else self.rows
+        self.weights = balancing_weights(self.labels, contexts) if len(self.rows) else torch.empty(0)
+        self._logits: dict[Recipe, Tensor] = {}
+
+    def logits(self, recipe: Recipe) -> Tensor:
+        """[rows, classes]"""
+        if recipe not in self._logits:
+            parts = [self.problem.solve(trained, recipe)(self.problem.views, held) for trained, held in self._splits]
+            self._logits[recipe] = torch.cat([torch.empty(0, len(self.problem.zero_shot)), *parts])
+        return self._logits[recipe]
+
+    def correct(self, recipe: Recipe) -> Tensor:
+        return (self.logits(recipe).argmax(1) == self.labels).float()
+
+    def accuracy(self, recipe: Recipe) -> float:
+        return float(self.correct(recipe) @ self.weights)
+
+    def difference(self, gains: Tensor) -> Difference:
+        """The mean of paired `gains` [rows]. Groups' sizes are fixed, so only the spread within them adds error."""
+        sizes = self.groups.bincount()
+        # A tiny group says little of its own spread, so less of its mean is taken out.
+        means = self.groups.bincount(gains) / sizes * (sizes - 1) / (sizes + 1)
+        return Difference(float(gains @ self.weights), float(((gains - means[self.groups]) * self.weights).norm()))
+
+    def first_unbeaten(self, candidates: Sequence[Recipe], bar: Bar) -> Recipe:
+        """The first that the most accurate does not beat."""
+        best = self.correct(max(candidates, key=self.accuracy))
+        leads = ((each, self.difference(best - self.correct(each))) for each in candidates)
+        return next(each for each, lead in leads if lead.size <= bar.errors * lead.error + bar.margin)
