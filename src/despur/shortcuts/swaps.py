@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 from PIL import Image, ImageOps
+from torch import Tensor
 from torch.nn import functional
 
 from despur.backbone.encoder import WHOLE, Item
@@ -99,8 +100,18 @@ def swap_values(images: Images, links: Sequence[Link], views: Sequence[str]) -> 
         own, lent = (
             functional.one_hot(link.suspect.values[rows], len(link.suspect.value_names)) for rows in (sources, donors)
         )
-        made.append((items, Swapped(features, sources, (lent - own).float())))
+        made.append((items, Swapped(features, sources, (lent - own).float(), _sides(link))))
     return made
+
+
+def _sides(link: Link) -> Tensor | None:
+    """A swap only imitates a real blur or grain. The difference between the classes with and without it holds the rest.
+
+    That can be erased if it is certainly no part of a class, and if no class is alone on its side.
+    """
+    sides = link.counts.argmax(1)
+    is_shared = bool((sides.unique(return_counts=True)[1] > 1).all())
+    return sides if link.suspect.foreign and link.suspect.lies_in == "style" and is_shared else None
 
 
 def _swap(images: Images, link: Link, row: int, donor: int) -> View:

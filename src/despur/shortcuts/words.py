@@ -27,6 +27,7 @@ def cells_seen(
     """
     backbone, labels, names = images.backbone, images.labels, images.class_vectors
     least_prominence, least_gain = _CLEAR if clearly else _LIKELY
+    least_gain *= 1 + images.is_scenery  # a texture resembles many things
     vectors, means = attribute_vectors(backbone, words), {}
     for label, value in cells:
         features = images.whole[((values[: len(labels)] == value) & (labels == label)).nonzero()[:_MOST_IMAGES, 0]]

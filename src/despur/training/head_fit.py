@@ -44,6 +44,8 @@ class Swapped:
     views: Views
     sources: Tensor  # the row that each was made from
     changes: Tensor  # [swaps, values]: the donor's one-hot value less the source's
+    # [classes]: each one's usual value, if the difference between those sides is to be erased too
+    sides: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,10 @@ class HeadProblem:
                 if (kept := _made_from(swaps, rows)).any():
                     moves = (swaps.views[view][kept] - features[swaps.sources[kept]]) * self._scales[view] / 10
                     directions.append(swap_directions(moves, swaps.changes[kept]))
+                if swaps.sides is not None:
+                    sides = swaps.sides[self.labels[rows]]
+                    means = torch.stack([features[rows[sides == side]].mean(0) for side in sides.unique()])
+                    directions.append(erased(means[1:] - means[0]))
             self._erasers[key] = eraser(torch.cat(directions))
         return self._erasers[key]
 
