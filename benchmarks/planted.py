@@ -129,5 +129,14 @@ def few_of_many(data: Path, seed: int, work: Path) -> dict:
     """Caltech101, with a watermark in every training photo of three classes."""
     sets = caltech101(data, seed)
     marked = random.Random(seed).sample(sorted({photo.label for photo in sets["train"]}), 3)
-    train = [_saved(p, "watermark", data, work / "caltech") if p.label in marked else p for p in sets["train"]]
+
+    def with_watermark(photo):
+        """At its own size and JPEG quality, so that no file fact gives it away."""
+        path, original = work / "caltech" / photo.label / photo.path.name, Image.open(photo.path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        image = plant(original.convert("RGB").resize((SIDE, SIDE)), "watermark", random.Random(path.name), data)
+        image.resize(original.size).save(path, qtables=original.quantization)
+        return photo._replace(path=path)
+
+    train = [with_watermark(photo) if photo.label in marked else photo for photo in sets["train"]]
     return sets | {"train": train, "words": [(name, KINDS["watermark"]["watermark"]) for name in marked]}

@@ -100,3 +100,9 @@ def test_unknown_names_and_folders_without_weights_are_refused(tmp_path, tiny_cl
     for name in ("ViT-Z/1", "ViT-B/16:nobody", str(tmp_path)):
         with pytest.raises(DespurError, match="backbone"):
             load_backbone(name)
+
+
+def test_a_failing_tokenizer_is_not_blamed_on_the_network(tiny_clip, monkeypatch):
+    monkeypatch.setattr(open_clip, "get_tokenizer", lambda name: 1 / 0)
+    with pytest.raises(DespurError, match="its tokenizer did not"):
+        load_backbone(str(tiny_clip))

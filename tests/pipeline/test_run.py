@@ -200,3 +200,25 @@ def test_a_newly_named_source_replaces_the_stored_one(photos, tmp_path):
     assert stage_material(tmp_path, None, {"vlm": "two", "pool": photos}).settings == RunSettings(
         vlm="two", pool=photos, seed=3
     )
+
+
+def test_the_report_states_no_head_setting_for_another_learner(start, out, monkeypatch):
+    monkeypatch.setattr(train, "_STEPS", 2)
+    start(learner="prompts")
+    page = (out / "report.html").read_text()
+    assert "The prompts learner" in page
+    assert "penalty" not in page
+    assert "starting from" not in page
+
+
+def test_a_class_with_no_scored_image_gets_a_notice(start, photos):
+    for number in range(1, 5):
+        (photos / f"NA/{number}.png").unlink()
+    assert any("no scored image, such as 'NA'" in notice for notice in start().content.notices)
+
+
+def test_what_is_left_out_is_counted_in_the_terminal_and_the_report(start, out, photos, capsys):
+    (photos / "owl/raw.cr2").write_bytes(b"raw")
+    start()
+    assert "1 .cr2" in capsys.readouterr().err
+    assert "1 .cr2" in (out / "report.html").read_text()

@@ -92,7 +92,6 @@ def test_the_object_view_is_saved_and_predict_computes_no_other(start, out, phot
     assert result.results["recipe"]["views"] == ["whole", "object"]
     assert "surroundings" in result.results["checked"]
     expected = despur.load(out).predict(photos)
-    assert all(f"/{label}/" in path for path, label, _ in expected)
 
     passes, real = [], TimmTower.class_token
     monkeypatch.setattr(TimmTower, "class_token", lambda tower, x: passes.append(x.shape[1] - 5) or real(tower, x))

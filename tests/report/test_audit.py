@@ -167,3 +167,11 @@ def test_a_class_folder_given_as_the_output_stays_a_class(fails_on_red, tiny_cli
     data, predictions = fails_on_red
     audit(data, predictions, data / "a", backbone=str(tiny_clip))
     assert load_dataset(data).class_names == ("a", "b")
+
+
+def test_one_subjects_errors_are_one_error(fails_on_red, tiny_clip):
+    data, predictions = fails_on_red
+    rows = [(f"{name}/{number}.png", name, f"{name}{max(number, 20)}") for name in "ab" for number in range(60)]
+    write_table(data / "all.csv", ["path", "label", "clip"], rows)
+    assert audit(data / "all.csv", predictions, backbone=str(tiny_clip)).attributes["a"]
+    assert not audit(data / "all.csv", predictions, backbone=str(tiny_clip), subject="clip").attributes["a"]

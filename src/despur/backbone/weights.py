@@ -66,13 +66,19 @@ def load_weights(name: str) -> tuple[nn.Module, Any]:
                 model = open_clip.create_model(model_name, tag, require_pretrained=True)
         if not isinstance(tag, str) and "quick_gelu" not in open_clip.get_model_config(model_name):
             restore_quick_gelu(model)
-        return model.eval().requires_grad_(False), _tokenizer(model_name)
     except DespurError:
         raise
     except Exception as error:  # open_clip passes on whatever the hub or a file format raises
         raise DespurError(
             f"The backbone '{name}' did not load ({str(error).splitlines()[0]}). "
             "Check the network, or name a folder with open_clip_config.json and the weights."
+        ) from error
+    try:
+        return model.eval().requires_grad_(False), _tokenizer(model_name)
+    except Exception as error:  # as above, and transformers may be missing
+        raise DespurError(
+            f"The weights of '{name}' loaded, but its tokenizer did not ({str(error).splitlines()[0]}). "
+            "Install the transformers extra, or name a folder that holds the tokenizer's files too."
         ) from error
 
 

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -11,9 +12,11 @@ from despur.attributes.vocabulary import attribute_vectors, load_vocabulary, sta
 from despur.backbone.clip import Backbone, load_backbone
 from despur.backbone.encoder import Encoder
 from despur.backbone.names import PAPERS_BACKBONE
+from despur.copies.search import near_copies
 from despur.data.dataset import Dataset
 from despur.data.folders import absolute
 from despur.data.load import load_dataset
+from despur.data.overlap import find_units
 from despur.data.predictions import Predictions, read_predictions
 from despur.evaluation.accuracy import score
 from despur.evaluation.audit import ErrorSlice, find_error_slices
@@ -35,6 +38,7 @@ def audit(
     words: str | Path | None = None,
     attributes: Sequence[str] = (),
     device: str | None = None,
+    subject: str | None = None,
 ) -> Audit:
     """Name the attributes on which a classifier's errors gather. `out` gets `report.html` and `audit.json`.
 
@@ -45,7 +49,7 @@ def audit(
     outputs = Outputs(folder, "despur audit") if folder else None
     if outputs:
         outputs.check("audit.json", "report.html")
-    dataset = load_dataset(data, words, for_training=False)
+    dataset = load_dataset(data, words, for_training=False, subject=subject)
     predicted = read_predictions(absolute(predictions), dataset)
     tried = _attributes_to_try(dataset, attributes)
     notices = [*dataset.notices, *predicted.notices]
@@ -54,7 +58,7 @@ def audit(
 
     backbone = backbone or PAPERS_BACKBONE
     options = [("--predictions", predictions), ("--out", out), ("--backbone", backbone), ("--words", words)]
-    options += [("--attribute", each) for each in attributes]
+    options += [("--subject", subject), *(("--attribute", each) for each in attributes)]
     command = ["despur", "audit", str(data), *(str(part) for option in options if option[1] for part in option)]
     groups = [(dataset.class_names[sample.label], sample.group or "") for sample in predicted.samples]
     correct = [answer == name for answer, (name, _) in zip(predicted.answers, groups, strict=True)]
@@ -89,16 +93,26 @@ def _attributes_to_try(dataset: Dataset, suspects: Sequence[str]) -> list[str]:
 def _slices(
     backbone: Backbone, dataset: Dataset, predicted: Predictions, correct: list[bool], attributes: list[str]
 ) -> dict[str, list[ErrorSlice]]:
+    # Copies and a subject's images err together, so one of each unit and class stands for them.
+    units = find_units(predicted.samples, near_copies).numbers
+    firsts = {(units[each.path], each.label): row for row, each in reversed(list(enumerate(predicted.samples)))}
     # Only a class with both right and wrong answers can show a pattern, so the others' images are not encoded.
-    outcomes = {(sample.label, right) for sample, right in zip(predicted.samples, correct, strict=True)}
-    rows = [row for row, sample in enumerate(predicted.samples) if (sample.label, not correct[row]) in outcomes]
+    outcomes = {(label, correct[row]) for (_, label), row in firsts.items()}
+    rows = sorted(row for (_, label), row in firsts.items() if (label, not correct[row]) in outcomes)
     found = {}
     if rows:
         features = Encoder(backbone).features([predicted.samples[row].path for row in rows])
-        scores = torch.zeros(len(correct), len(attributes))
-        scores[rows] = standard_scores(backbone, features, attribute_vectors(backbone, attributes))
-        labels = torch.tensor([sample.label for sample in predicted.samples])
-        found = find_error_slices(scores, attributes, labels, torch.tensor(correct))
+        scores = standard_scores(backbone, features, attribute_vectors(backbone, attributes))
+        labels = torch.tensor([predicted.samples[row].label for row in rows])
+        for label, slices in find_error_slices(scores, attributes, labels, torch.tensor(correct)[rows]).items():
+            found[label] = [
+                replace(
+                    each,
+                    wrong_inside=tuple(rows[n] for n in each.wrong_inside),
+                    right_outside=tuple(rows[n] for n in each.right_outside),
+                )
+                for each in slices
+            ]
     return {name: found.get(label, []) for label, name in enumerate(dataset.class_names)}
 
 

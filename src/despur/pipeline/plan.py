@@ -31,6 +31,7 @@ _REASONS = {
 }
 _GOOD_ZERO_SHOT = 0.1  # it is within this much of a plain probe's accuracy
 _TOO_FEW_AGAINST = 10
+_MOST_LOST_IN_SWAPS = 0.2
 # Of the plain probe's accuracy above chance. Losing some is the price of dropping a shortcut.
 _LEAST_SKILL_LEFT = 0.25
 
@@ -75,6 +76,10 @@ def make_plan(run: Material) -> Plan:
         if trials.accuracy(plain) - trials.accuracy(ZERO_SHOT) <= _GOOD_ZERO_SHOT
         else (0.25, 0.0, 0.5)
     )
+    if full.swaps and not is_forced and not any(each.link.suspect.foreign for each in treated):
+        full = replace(
+            full, swaps=_swaps_keep_the_class(trials, replace(full, anchor=anchors[0], penalty=_PENALTIES[0]))
+        )
     is_too_few = any(each.grade == "confounded" or each.against < _TOO_FEW_AGAINST for each in treated)
     bar = _MEASURED if is_measured else _TOO_FEW if is_too_few else _UNMEASURED if treated else _UNBIASED
     tuned = _tune(trials, full, (0.0,) if all(map(is_meaningless, run.dataset.class_words)) else anchors, bar)
@@ -88,6 +93,17 @@ def make_plan(run: Material) -> Plan:
     candidates += [] if settings.is_stepped else [ZERO_SHOT, plain]
     chosen, reason = _choose(run, trials, candidates, plain, bar)
     return Plan(problem, refit, swaps, pseudo, trials, plain, chosen, candidates, reason)
+
+
+def _swaps_keep_the_class(trials: Trials, recipe: Recipe) -> bool:
+    """Where the class reaches beyond the object's mask, as an action does, a swap teaches a wrong label.
+
+    Half as much of that is put up with where zero-shot leaves little to gain.
+    """
+    real, zero_shot = trials.accuracy(recipe), trials.accuracy(ZERO_SHOT)
+    return trials.swap_accuracy(recipe) >= max(
+        real - _MOST_LOST_IN_SWAPS, min(real, zero_shot) - _MOST_LOST_IN_SWAPS / 2
+    )
 
 
 def _tune(trials: Trials, recipe: Recipe, anchors: tuple[float, ...], bar: Bar) -> Recipe:

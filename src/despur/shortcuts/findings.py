@@ -76,7 +76,7 @@ def gravest_first(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def to_train_against(findings: Sequence[Finding], test: HarmTest) -> list[Finding]:
-    """Harmful findings that each add to those before them, and confounded ones. Failing both, the strongest link."""
+    """Harmful findings that each add to those before them, and confounded ones. Failing both, the clearest links."""
     harmful: list[Finding] = []
     for finding in (finding for finding in findings if finding.grade == "harmful"):
         if len(harmful) < _MOST_TREATED and not (harmful and finding.twin_of):
@@ -84,7 +84,13 @@ def to_train_against(findings: Sequence[Finding], test: HarmTest) -> list[Findin
             if not harmful or _is_harm(added, added.p_value):
                 harmful.append(finding)
     confounded = [finding for finding in findings if finding.grade == "confounded"]
-    return [*harmful, *confounded[:_MOST_TREATED]] or list(findings[:1])
+    confounded.sort(key=lambda finding: not finding.link.suspect.is_visible)  # nothing can be done about a file's size
+    marks = [
+        each
+        for each in findings
+        if each.grade == "linked" and each.link.suspect.foreign and each.link.strength >= _NEARLY_ALONE
+    ]
+    return [*harmful, *confounded[:_MOST_TREATED]] or list(dict.fromkeys([*findings[:1], *marks]))[:_MOST_TREATED]
 
 
 def _measure(links: list[Link], test: HarmTest) -> tuple[dict[Link, Harm], list[Link]]:
@@ -116,8 +122,8 @@ def _coincide(link: Link, other: Link, labels: Tensor) -> bool:
     return torch.equal(*alike) and abs(link.strength - other.strength) <= 0.2 and bool(is_shared)
 
 
-def _weight(link: Link) -> tuple[float, bool, bool]:
+def _weight(link: Link) -> tuple[float, bool, bool, float]:
     """Of links that are nearly as strong, a named scene is the likeliest cause, and then what is no part of a class."""
     suspect, effect = link.suspect, float(link.effects.clamp(max=1).mean())
     is_scene = suspect.lies_in == "surroundings" and any(suspect.words or ())
-    return round(effect, 1) or effect, is_scene, suspect.foreign or suspect.exact
+    return round(effect, 1) or effect, is_scene, suspect.foreign or suspect.exact, effect

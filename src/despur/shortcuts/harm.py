@@ -1,7 +1,7 @@
 """The second half of the test: does training against a suspect help on real held-out images?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from scipy.stats import norm
@@ -13,9 +13,9 @@ from despur.training.head_fit import HeadProblem, Recipe
 from despur.training.trials import Trials
 
 LEAST_GAIN = 0.02
-_AGAINST = Recipe(balance=True, erase=True)
 # Counting an answer by its probability, sharpened so, has about twice the power of counting it as right or wrong.
 _SHARPNESS = 2.0
+_PENALTY, _WEAKER_PENALTY = 1.0, 0.1
 _LEAST_SKILL_LEFT = 0.4
 
 
@@ -35,7 +35,7 @@ class Harm:
 class HarmTest:
     def __init__(self, images: Images) -> None:
         self._images = images
-        self._logits: dict[tuple[Link, ...], Tensor] = {}
+        self._logits: dict[tuple[object, ...], Tensor] = {}
 
     def __call__(self, link: Link, beside: Sequence[Link] = ()) -> Harm:
         """What training against `link` adds to training against those `beside` it."""
@@ -49,17 +49,19 @@ class HarmTest:
         chances = [(_SHARPNESS * each).softmax(1).gather(1, trials.labels[:, None])[:, 0] for each in (before, after)]
         gain = trials.difference(chances[1] - chances[0])
         right_before, right_after = ((each.argmax(1) == trials.labels).float() for each in (before, after))
-        scores = float(right_before @ trials.weights), float(right_after @ trials.weights)
+        # A strong penalty shows a shortcut most clearly, but the gain must also hold against a probe that fits more.
+        closer = (self._held_out(beside, _WEAKER_PENALTY)[trials.rows].argmax(1) == trials.labels).float()
+        scores = float(max(right_before @ trials.weights, closer @ trials.weights)), float(right_after @ trials.weights)
         # Erasing the class itself also gains, by guessing on the images that were wrong before.
         chance, ordinary = 1 / images.classes, float(right_before[~link.against(images.labels)[trials.rows]].mean())
         keeps_skill = link.suspect.exact or scores[1] - chance >= _LEAST_SKILL_LEFT * (ordinary - chance)
         return Harm(*scores, float(norm.sf(gain.size / max(gain.error, 1e-9))) if keeps_skill else 1.0)
 
-    def _held_out(self, links: Sequence[Link]) -> Tensor:
-        if (key := tuple(links)) not in self._logits:
+    def _held_out(self, links: Sequence[Link], penalty: float = _PENALTY) -> Tensor:
+        if (key := (penalty, *links)) not in self._logits:
             images = self._images
             trials = Trials(self._problem(links), images.folds, images.labels)
-            logits = trials.logits(_AGAINST if links else replace(_AGAINST, erase=False))
+            logits = trials.logits(Recipe(penalty=penalty, balance=True, erase=bool(links)))
             self._logits[key] = torch.zeros(len(images.labels), images.classes).index_copy(0, trials.rows, logits)
         return self._logits[key]
 

@@ -1,5 +1,6 @@
 """The first half of the test: which values go with which classes, beyond chance."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -38,6 +39,12 @@ class Link:
         return self.cells.any(1)
 
     @property
+    def named_classes(self) -> Tensor:
+        """Those that have something, and do not merely lack it."""
+        is_named = [self.suspect.words_for(value) is not None for value in range(self.cells.shape[1])]
+        return self.cells[:, is_named].any(1)
+
+    @property
     def strength(self) -> float:
         """0 is chance, and 1 is a value that every image of its classes has and that most other classes lack."""
         return float(self.effects[self.classes].mean().clamp(max=1))
@@ -61,8 +68,12 @@ def find_links(suspects: Sequence[Suspect], labels: Tensor, rows: Tensor, classe
 
     `rows` are the images that count as evidence. What is part of a class is still among the links.
     """
+    suspects = [suspect for suspect in suspects if len(suspect.value_names) > 1]
     tables = [count_table(suspect, labels, rows, classes) for suspect in suspects]
-    within = [_adjusted_p_values(table) * suspect.tries for suspect, table in zip(suspects, tables, strict=True)]
+    # Each source has an equal share of the level, so that a hundred words do not drown the surroundings' one test.
+    sizes = Counter(suspect.source for suspect in suspects)
+    costs = [suspect.tries * sizes[suspect.source] * len(sizes) / len(suspects) for suspect in suspects]
+    within = [_adjusted_p_values(table) * cost for table, cost in zip(tables, costs, strict=True)]
     overall = false_discovery_control([min(each.min(), 1) for each in within]) if suspects else []
     discovered = np.asarray(overall) <= LEVEL
     links = []

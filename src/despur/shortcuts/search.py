@@ -11,13 +11,13 @@ from despur.names import loose
 from despur.shortcuts.findings import Finding, grade_links, gravest_first, to_train_against
 from despur.shortcuts.harm import HarmTest
 from despur.shortcuts.images import Images
-from despur.shortcuts.links import beside_the_class, find_links, joint_contexts, really_seen
+from despur.shortcuts.links import Link, beside_the_class, find_links, joint_contexts, really_seen
 from despur.shortcuts.sources.columns import group_column, table_columns
 from despur.shortcuts.sources.families import word_families
 from despur.shortcuts.sources.files import file_facts
 from despur.shortcuts.sources.pixels import pixel_measures
 from despur.shortcuts.sources.surroundings import surroundings
-from despur.shortcuts.sources.things import attribute_suspects
+from despur.shortcuts.sources.things import ATTRIBUTES, attribute_suspects
 from despur.shortcuts.sources.typed import typed_suspects
 from despur.shortcuts.suspect import Suspect, Unchecked
 from despur.terminal import say
@@ -69,7 +69,7 @@ def find_shortcuts(images: Images, requests: Requests) -> Shortcuts:
                 links.append(seen)
             elif beside is not link:
                 part_of_class.append(link.suspect.name)
-        return grade_links(links, images, test)
+        return grade_links([link for link in links if not _restyles_the_same(link, links)], images, test)
 
     # The group column is tested by itself, so that it has no say in what the model is trained against.
     findings, of_groups = (
@@ -96,6 +96,15 @@ def with_edits(found: Shortcuts, images: Images, requests: Requests, spurious: A
         return not suspect.verdict_only and bool(words & listed or not (words and suspect.is_visible))
 
     return replace(found, treated=to_train_against(list(filter(is_wanted, found.findings)), found.test))
+
+
+def _restyles_the_same(link: Link, links: list[Link]) -> bool:
+    """A grey image scores high on "negative image" and "film grain" too. Only the strongest such word is kept."""
+    is_styling = link.suspect.source == ATTRIBUTES and link.suspect.lies_in == "style"
+    stronger = (each for each in links if each.strength > link.strength and each.suspect.lies_in == "style")
+    return is_styling and any(
+        each.suspect.foreign and not (link.named_classes & ~each.named_classes).any() for each in stronger
+    )
 
 
 def _gather(images: Images, requests: Requests) -> tuple[list[Suspect], list[Unchecked]]:

@@ -76,7 +76,11 @@ def from_measure(
 
     `words` name the lowest and the highest range; None is the lack of the other. Otherwise their ends do.
     """
-    cuts = _best_cuts(measure[: len(images.labels)][images.is_independent], images.labels[images.is_independent])
+    tried = cuts = _best_cuts(
+        measure[: len(images.labels)][images.is_independent], images.labels[images.is_independent]
+    )
+    if words and None in words:  # something is there or is not, and only the outer cut says which
+        cuts = cuts[-1:] if words[1] else cuts[:1]
     values = torch.bucketize(measure.double(), torch.tensor(cuts, dtype=torch.double)).masked_fill(
         measure.isnan(), UNKNOWN
     )
@@ -86,7 +90,7 @@ def from_measure(
         names = [words[0] or f"no {words[1]}", *["in between"] * (len(cuts) - 1), words[1] or f"no {words[0]}"]
     scores = measure.nan_to_num()[:, None] * torch.linspace(-1, 1, len(names))
     listed = [[word] if word else None for word in named]
-    return Suspect(name, source, values, names, listed, scores, tries=_TRIES_PER_CUT ** len(cuts), **details)
+    return Suspect(name, source, values, names, listed, scores, tries=_TRIES_PER_CUT ** len(tried), **details)
 
 
 def _best_cuts(measure: Tensor, labels: Tensor) -> list[float]:

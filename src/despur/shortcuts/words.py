@@ -12,7 +12,8 @@ from despur.backbone.clip import Backbone
 from despur.shortcuts.images import Images
 
 GLIMPSED = 1.5
-_LIKELY, _CLEAR = (1.0, 0.0), (2.5, 0.8)  # the least prominence, and the least gain over the class's name alone
+# The least prominence, lead over the images without the word, gain over the class's name alone, and sum of those two.
+_LIKELY, _CLEAR = (1.0, 0.0, 0.0, 0.0), (2.5, 1.0, 0.5, 2.5)
 _FORMS = ("{} with {}.", "{}, {}.")
 _MOST_DIRECTIONS, _MOST_IMAGES = 16, 200
 
@@ -22,23 +23,28 @@ def cells_seen(
 ) -> list[bool]:
     """For each class and value: do those training images show the value's word?
 
-    They do if it is prominent, and if "a bird with a ball" describes them better than "a bird" does. One word among
-    hundreds must be seen `clearly`. One with few rivals needs less.
+    They do if it is prominent, more so than in other images, and if "a bird with a ball" describes them better than
+    "a bird" does. One word among hundreds must be seen `clearly`. One with few rivals needs less.
     """
     backbone, labels, names = images.backbone, images.labels, images.class_vectors
-    least_prominence, least_gain = _CLEAR if clearly else _LIKELY
-    least_gain *= 1 + images.is_scenery  # a texture resembles many things
-    vectors, means = attribute_vectors(backbone, words), {}
+    least_prominence, least_lead, least_gain, least_sum = _CLEAR if clearly else _LIKELY
+    least_lead *= 1 + images.is_scenery  # a texture resembles many things
+    vectors, means, needed, values = attribute_vectors(backbone, words), {}, {}, values[: len(labels)]
     for label, value in cells:
-        features = images.whole[((values[: len(labels)] == value) & (labels == label)).nonzero()[:_MOST_IMAGES, 0]]
-        if prominence(backbone, features, vectors[value, None], names[label, None]).mean() >= least_prominence:
+        own, others = (each.nonzero()[:, 0] for each in ((values == value) & (labels == label), values != value))
+        features, others = (images.whole[rows[:: len(rows) // _MOST_IMAGES + 1]] for rows in (own, others))
+        level, elsewhere = (
+            prominence(backbone, each, vectors[value, None], names[label, None]).mean() for each in (features, others)
+        )
+        if level >= least_prominence and level - elsewhere >= least_lead:
             means[label, value] = features.mean(0) / (features @ _vocabulary(backbone).T).std(1).mean()
+            needed[label, value] = max(least_gain, least_sum - float(level - elsewhere))
     prompts = [prompt.rstrip(".") for prompt in images.dataset.class_prompts]
     texts = backbone.encode_texts(
         [form.format(prompts[label], words[value]) for label, value in means for form in _FORMS]
     )
     described = dict(zip(means, texts.view(len(means), len(_FORMS), backbone.dim).mean(1), strict=True))
-    return [cell in means and bool((described[cell] - names[cell[0]]) @ means[cell] > least_gain) for cell in cells]
+    return [cell in means and bool((described[cell] - names[cell[0]]) @ means[cell] > needed[cell]) for cell in cells]
 
 
 def prominence(backbone: Backbone, features: Tensor, vectors: Tensor, beyond: Tensor | None = None) -> Tensor:

@@ -54,6 +54,16 @@ class Trials:
     def accuracy(self, recipe: Recipe) -> float:
         return float(self.correct(recipe) @ self.weights)
 
+    def swap_accuracy(self, recipe: Recipe) -> float:
+        """On swaps that were made from held-out images. It tells whether they still show their class."""
+        problem, correct = self.problem, [torch.empty(0)]
+        for trained, held in self._splits:
+            head = problem.solve(trained, recipe)
+            for swaps in problem.swapped:
+                kept = torch.isin(swaps.sources, held)
+                correct.append(head(swaps.views, kept).argmax(1) == problem.labels[swaps.sources[kept]])
+        return float(torch.cat(correct).mean())
+
     def difference(self, gains: Tensor) -> Difference:
         """The mean of paired `gains` [rows]. Groups' sizes are fixed, so only the spread within them adds error."""
         sizes = self.groups.bincount()

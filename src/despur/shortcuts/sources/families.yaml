@@ -1,41 +1,41 @@
 # Families of words that exclude each other. An image takes the value whose texts describe it best.
-# A family applies only to images that show one of the words under `subjects`. Where that is left out, it applies to all.
+# A family applies only to classes whose images mostly show its `subjects`. Where that is left out, it applies to all.
 # `usual` is the value that is not worth naming. `lies_in` and `foreign` are a suspect's.
 sex:
-  subjects: &people [person, face, child, man, woman]
+  subjects: [people]
   values: {man: [a man, a boy], woman: [a woman, a girl]}
 age:
-  subjects: *people
+  subjects: [people]
   values: {child: [a child, a baby], adult: [a young adult, an adult], elderly person: [an elderly person, an old person]}
 skin tone:
-  subjects: *people
+  subjects: [people]
   values: {light skin: [a person with light skin, a white person], dark skin: [a person with dark skin, a black person]}
 hair colour:
-  subjects: *people
+  subjects: [people]
   values:
     blond hair: [a person with blond hair]
     dark hair: [a person with black hair, a person with brown hair]
     grey hair: [a person with grey hair]
 hair length:
-  subjects: *people
+  subjects: [people]
   values: {long hair: [a person with long hair], short hair: [a person with short hair], bald head: [a bald person]}
 facial hair:
-  subjects: *people
+  subjects: [people]
   usual: no beard
   values: {beard: [a person with a beard, a person with a moustache], no beard: [a clean-shaven person, a person]}
 glasses:
-  subjects: *people
+  subjects: [people]
   usual: no glasses
   values: {glasses: [a person wearing glasses, a person wearing sunglasses], no glasses: [a person, a face]}
 headwear:
-  subjects: *people
+  subjects: [people]
   usual: bare head
   values: {hat: [a person wearing a hat, a person wearing a cap], helmet: [a person wearing a helmet], bare head: [a person, a face]}
 expression:
-  subjects: *people
+  subjects: [people]
   values: {smile: [a smiling person], straight face: [a person with a neutral expression, a serious person]}
 clothes:
-  subjects: *people
+  subjects: [people]
   usual: other clothes
   values:
     suit: [a person wearing a suit and tie]
@@ -43,7 +43,7 @@ clothes:
     sportswear: [a person wearing sportswear]
     other clothes: [a person wearing casual clothes, a person]
 pose:
-  subjects: &creatures [person, bird, dog, animal, cat]
+  subjects: [people, animals]
   values:
     standing: [standing]
     sitting: [sitting]

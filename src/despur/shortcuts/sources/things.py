@@ -20,13 +20,15 @@ from despur.shortcuts.links import LEAST_EFFECT
 from despur.shortcuts.suspect import Suspect, Unchecked, from_measure
 from despur.shortcuts.words import GLIMPSED, cells_seen, prominence
 
+ATTRIBUTES = "attributes"
+
 
 def attribute_suspects(images: Images, core: Attributes, noncore: Attributes) -> Iterator[Suspect | Unchecked]:
     """Every mark, and each class's non-core attributes. Scenes are left to the surroundings, where those are seen."""
     kinds = load_vocabulary()
     marks = [word for word, kind in kinds.items() if kind == "artefact"]
     listed = [word for own in noncore.values() for word in own if kinds.get(word) != "scene" or images.parts is None]
-    for each in things(images, list(dict.fromkeys([*marks, *listed])), "attributes"):
+    for each in things(images, list(dict.fromkeys([*marks, *listed])), ATTRIBUTES):
         if isinstance(each, Suspect):
             is_core = torch.tensor([each.name in core.get(name, ()) for name in images.dataset.class_names])
             yield replace(each, inherent=each.inherent | is_core[:, None])
