@@ -75,7 +75,10 @@ def _labelled(faces, column, names):
 
 def blond_hair(data, seed):
     early, later = (_labelled(faces, "Blond_Hair", ["dark hair", "blond hair"]) for faces in _faces(data))
-    return {"train": early[:3000], "validation": [p for g in _by_group(early[3000:]) for p in g[:150]], "test": later}
+    validation, test = (
+        [p for g in _by_group(own) for p in g[:most]] for own, most in ((early[3000:], 150), (later, 600))
+    )
+    return {"train": early[:3000], "validation": validation, "test": test}
 
 
 def age_by_sex(data, seed):

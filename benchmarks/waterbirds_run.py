@@ -1,61 +1,52 @@
-"""`despur run` on Waterbirds' training images in two class folders, from a cold cache, then `despur predict`.
+"""`despur run` on some of Waterbirds' training images in two class folders, from a cold cache, then `despur predict`.
 
-python benchmarks/waterbirds_run.py WATERBIRDS [BACKBONE]
+    python benchmarks/waterbirds_run.py WATERBIRDS [--every N] [--beside CHECKOUT]
+
+`--beside` times another checkout's default run on the same images.
 """
 
-import csv
-import sys
+import argparse
 import tempfile
 from pathlib import Path
 
 from measure import measure
 
-from despur.data.load import load_dataset
-from despur.evaluation.accuracy import score
-
-ENCODE = """
-import sys
-from despur.backbone.clip import load_backbone
-from despur.backbone.encoder import Encoder
-from despur.data.folders import find_images
-Encoder(load_backbone(sys.argv[2])).features(find_images(sys.argv[1]))
-"""
-LOAD_TOWER = "import sys; from despur.backbone.clip import load_backbone; load_backbone(sys.argv[1]).image_tower"
+from despur.data.load import read_dataset
 
 
-def main(waterbirds, backbone="ViT-B/32"):
-    dataset = load_dataset(waterbirds)
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("waterbirds", type=Path)
+    parser.add_argument("--every", type=int, default=1, help="take every N-th image")
+    parser.add_argument("--beside", type=Path)
+    args = parser.parse_args()
+    dataset = read_dataset(args.waterbirds.absolute())
     with tempfile.TemporaryDirectory() as scratch:
-        work = Path(scratch)
-        for split in ("train", "test"):
-            for sample in dataset.splits[split]:
-                link = work / split / dataset.class_names[sample.label] / Path(sample.path).name
-                link.parent.mkdir(parents=True, exist_ok=True)
-                link.symlink_to(sample.path)
+        work, samples = Path(scratch), dataset.train[:: args.every]
+        for sample in samples:
+            link = work / "train" / dataset.class_names[sample.label] / Path(sample.path).name
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(sample.path)
 
-        def despur(*arguments):
-            return measure("-m", "despur", *arguments, env={"DESPUR_CACHE": str(work / "cache")})
+        def despur(*arguments, **env):
+            return measure("-m", "despur", *arguments, env={"DESPUR_CACHE": str(work / "cache")} | env)
 
-        encoding, _, _ = measure("-c", ENCODE, work / "train", backbone, env={"DESPUR_CACHE": str(work / "other")})
-        command = "run", work / "train", "--out", work / "run", "--backbone", backbone
+        command = "run", work / "train", "--out", work / "run"
         cold, memory, summary = despur(*command)
-        shards = set((work / "cache").rglob("*"))
-        rerun, _, _ = despur(*command)
-        print(summary, (work / "run/spurious_attrs.json").read_text())
-        print(f"Encoding once: {encoding:.0f} s. The run: {cold / encoding:.2f}× that, in {memory:.1f} GB.")
-        print(f"A rerun: {rerun / encoding:.2f}×, {len(set((work / 'cache').rglob('*')) - shards)} new cache files.")
-
-        despur("predict", work / "run", work / "test", "--out", work / "test.csv")
-        with (work / "test.csv").open(encoding="utf-8-sig") as table:
-            labels = {Path(row["path"]).name: row["label"] for row in csv.DictReader(table)}
-        correct = [labels[Path(sample.path).name] == dataset.class_names[sample.label] for sample in dataset.test]
-        scores = score(correct, [(sample.label, sample.group) for sample in dataset.test])
-        print(f"Test images: worst group {scores.worst.value:.1%}, mean {scores.mean.value:.1%}.")
-
-        one, loading = despur("predict", work / "run", dataset.test[0].path)[0], measure("-c", LOAD_TOWER, backbone)[0]
-        print(f"Loading the image tower: {loading:.1f} s. Predicting one image: {one / loading:.2f}× that.")
-        print(f"despur --help: {despur('--help')[0] / loading:.2f}× that.")
+        print(summary, f"\n{len(samples):,} images, cold: {cold:.0f} s, {memory:.1f} GB", flush=True)
+        for name, arguments in {
+            "The same again": command,
+            "Into a new folder": (*command[:-1], work / "warm"),
+            "A scan, from the run's cache": ("scan", work / "train", "--out", work / "scan"),
+            "Predicting one image": ("predict", work / "run", dataset.test[0].path),
+            "--help": ("--help",),
+        }.items():
+            print(f"{name}: {despur(*arguments)[0] / cold:.3f}× that", flush=True)
+        if args.beside:
+            source = str(args.beside.absolute() / "src")
+            other = despur(*command[:-1], work / "other", PYTHONPATH=source, DESPUR_CACHE=str(work / "empty"))[0]
+            print(f"{args.beside}, cold: {other:.0f} s. This checkout takes {cold / other:.2f}× that.")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

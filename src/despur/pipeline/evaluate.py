@@ -15,6 +15,7 @@ from despur.pipeline.material import EVIDENCE, PREDICTIONS, RESULTS, TRAINING, M
 from despur.shortcuts.evidence import evidence_for, summary_of
 from despur.shortcuts.links import joint_contexts
 from despur.training.head_fit import HeadProblem, Recipe
+from despur.training.logistic import Linear
 from despur.training.trials import Trials
 
 FORMAT_VERSION = 1
@@ -119,7 +120,8 @@ def _contexts(run: Material) -> tuple[str, list[str]]:
 
 def _predictions(run: Material) -> dict[str, list[str]]:
     dataset, paths = run.dataset, [sample.path for sample in run.dataset.test]
-    labels = {"zero-shot": (run.encoder.features(paths, WHOLE) @ run.images.class_vectors.T).argmax(1)}
+    zero_shot = Linear(run.images.class_vectors, torch.zeros(len(dataset.class_names)))
+    labels = {"zero-shot": zero_shot.predict(run.encoder.features(paths, WHOLE))}
     for model in ("plain", "shielded"):
         classifier = read_classifier(run.out / TRAINING / model, run.encoder, lambda name: run.object_encoder)
         labels[model] = torch.cat([logits.argmax(1) for logits in classifier.logits(paths)])

@@ -48,9 +48,7 @@ def evidence_for(finding: Finding, images: Images, name_of: Callable[[str], str]
     counts = link.counts[rows][:, columns]
 
     values, against, examples = suspect.values[: len(labels)], link.against(labels), list[dict[str, Any]]()
-    clarity = torch.zeros(len(labels))
-    if suspect.scores is not None:
-        clarity = suspect.scores[: len(labels)].gather(1, values.clamp(min=0)[:, None])[:, 0]
+    clarity = torch.zeros(len(labels)) if suspect.clarity is None else suspect.clarity
 
     def clearest(chosen: Tensor) -> list[int]:
         own = (chosen & images.is_independent).nonzero()[:, 0]

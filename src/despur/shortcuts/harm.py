@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from scipy.stats import norm
 from torch import Tensor
 
@@ -35,6 +34,7 @@ class Harm:
 class HarmTest:
     def __init__(self, images: Images) -> None:
         self._images = images
+        self._rows = Trials(self._problem([]), images.folds, images.labels).rows
         self._logits: dict[tuple[object, ...], Tensor] = {}
 
     def __call__(self, link: Link, beside: Sequence[Link] = ()) -> Harm:
@@ -43,14 +43,15 @@ class HarmTest:
         # Classes that it does not touch would only dilute the gain.
         counted = (link.classes | (link.counts * link.unusual).any(1))[images.labels] & images.is_independent
         trials = Trials(self._problem(links), images.folds, joint_contexts(links, images.labels)[0], counted)
+        kept = counted[self._rows]
         if not len(trials.rows):
             return Harm(0.0, 0.0, 1.0)
-        before, after = (self._held_out(each)[trials.rows] for each in (beside, links))
+        before, after = (self._held_out(each)[kept] for each in (beside, links))
         chances = [(_SHARPNESS * each).softmax(1).gather(1, trials.labels[:, None])[:, 0] for each in (before, after)]
         gain = trials.difference(chances[1] - chances[0])
         right_before, right_after = ((each.argmax(1) == trials.labels).float() for each in (before, after))
         # A strong penalty shows a shortcut most clearly, but the gain must also hold against a probe that fits more.
-        closer = (self._held_out(beside, _WEAKER_PENALTY)[trials.rows].argmax(1) == trials.labels).float()
+        closer = (self._held_out(beside, _WEAKER_PENALTY)[kept].argmax(1) == trials.labels).float()
         scores = float(max(right_before @ trials.weights, closer @ trials.weights)), float(right_after @ trials.weights)
         # Erasing the class itself also gains, by guessing on the images that were wrong before.
         chance, ordinary = 1 / images.classes, float(right_before[~link.against(images.labels)[trials.rows]].mean())
@@ -61,8 +62,7 @@ class HarmTest:
         if (key := (penalty, *links)) not in self._logits:
             images = self._images
             trials = Trials(self._problem(links), images.folds, images.labels)
-            logits = trials.logits(Recipe(penalty=penalty, balance=True, erase=bool(links)))
-            self._logits[key] = torch.zeros(len(images.labels), images.classes).index_copy(0, trials.rows, logits)
+            self._logits[key] = trials.logits(Recipe(penalty=penalty, balance=True, erase=bool(links)))
         return self._logits[key]
 
     def _problem(self, links: Sequence[Link]) -> HeadProblem:

@@ -11,6 +11,7 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import Tensor
 
 from despur.shortcuts.images import Images
+from despur.training.folds import UNUSED
 
 Place = Literal["surroundings", "rim", "style"]
 UNKNOWN = -1
@@ -26,7 +27,7 @@ class Suspect:
     values: Tensor  # [images], into `value_names`, or UNKNOWN
     value_names: Sequence[str]
     words: Sequence[Sequence[str] | None] | None = None  # for each value, if not its name; None for a mere absence
-    scores: Tensor | None = None  # [images, values]: how clearly each image has each value
+    clarity: Tensor | None = None  # [images]: how clearly each has its value, beside the others that have it
     directions: Tensor | None = None  # [values or 1, dim]: where its words lie in the whole view
     inherent: Tensor | bool = False  # what is part of a class; it broadcasts to [classes, values]
     # Whether a class's images with a value really show its word. That costs texts, so it is asked of links only.
@@ -76,9 +77,8 @@ def from_measure(
 
     `words` name the lowest and the highest range; None is the lack of the other. Otherwise their ends do.
     """
-    tried = cuts = _best_cuts(
-        measure[: len(images.labels)][images.is_independent], images.labels[images.is_independent]
-    )
+    sample = (images.is_independent & (images.folds != UNUSED)).nonzero()[:, 0]
+    tried = cuts = _best_cuts(measure[sample], images.labels[sample])
     if words and None in words:  # something is there or is not, and only the outer cut says which
         cuts = cuts[-1:] if words[1] else cuts[:1]
     values = torch.bucketize(measure.double(), torch.tensor(cuts, dtype=torch.double)).masked_fill(
@@ -88,14 +88,14 @@ def from_measure(
     if words and cuts:
         named = [words[0] or "", *[""] * (len(cuts) - 1), words[1] or ""]
         names = [words[0] or f"no {words[1]}", *["in between"] * (len(cuts) - 1), words[1] or f"no {words[0]}"]
-    scores = measure.nan_to_num()[:, None] * torch.linspace(-1, 1, len(names))
+    clarity = measure.float() * torch.linspace(-1, 1, len(names))[values]
     listed = [[word] if word else None for word in named]
-    return Suspect(name, source, values, names, listed, scores, tries=_TRIES_PER_CUT ** len(tried), **details)
+    return Suspect(name, source, values, names, listed, clarity, tries=_TRIES_PER_CUT ** len(tried), **details)
 
 
 def _best_cuts(measure: Tensor, labels: Tensor) -> list[float]:
     known = ~measure.isnan()
-    if len(labels[known].unique()) < 2:
+    if min(len(labels[known].unique()), len(measure[known].unique())) < 2:
         return []
     classes = labels[known].numpy()
     # Ranks, since the tree works in float32.

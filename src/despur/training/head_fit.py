@@ -19,7 +19,7 @@ Views = Mapping[str, Tensor]  # features [images, dim], under "whole" and, with 
 _GROUP_PRIOR = 2.0
 # A swapped image weighs as much as this many real ones, and all of them at most this share of the real ones.
 _SWAP_WORTH, _MOST_SWAP_SHARE = 3.0, 0.5
-_REAL_ROWS_IN_L_PSE = 1024
+_REAL_ROWS_IN_L_PSE, _ROWS_IN_SHIFTS = 1024, 50_000
 
 
 @dataclass(frozen=True)
@@ -123,9 +123,13 @@ class HeadProblem:
         """From `rows` alone: one that has seen held-out images pushes them to the wrong side of their classes."""
         key = view, with_swaps, hash(rows.numpy().tobytes())
         if key not in self._erasers:
-            features, directions = self.views[view], [self.views[view][:0]]
+            features, directions, some = (
+                self.views[view],
+                [self.views[view][:0]],
+                rows[:: len(rows) // _ROWS_IN_SHIFTS + 1],
+            )
             for values in self.values:
-                directions.append(erased(within_class_shifts(features[rows], self.labels[rows], values[rows])))
+                directions.append(erased(within_class_shifts(features[some], self.labels[some], values[some])))
             if view == "whole" and self.words is not None:
                 directions.append(erased(self.words))
             for swaps in self.swapped if with_swaps else ():

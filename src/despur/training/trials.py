@@ -33,8 +33,9 @@ class Trials:
     def __init__(self, problem: HeadProblem, folds: Tensor, contexts: Tensor, counted: Tensor | None = None) -> None:
         is_counted = torch.ones(len(folds), dtype=torch.bool) if counted is None else counted
         self.problem = problem
-        self._splits = [(trained, held[is_counted[held]]) for trained, held in splits(folds)]
-        del self._splits[math.ceil(_ENOUGH_HELD_OUT / max([1, *(len(held) for _, held in self._splits)])) :]
+        every = splits(folds)
+        enough = every[: math.ceil(_ENOUGH_HELD_OUT / max([1, *(len(held) for _, held in every)]))]
+        self._splits = [(trained, held[is_counted[held]]) for trained, held in enough]
         self.rows = torch.cat([folds[:0], *(held for _, held in self._splits)])
         self.labels, contexts = problem.labels[self.rows], contexts[self.rows]
         self.groups = group_numbers(self.labels, contexts) if len(self.rows) else self.rows

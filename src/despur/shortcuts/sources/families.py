@@ -71,7 +71,7 @@ def choose_within(family: Family, images: Images, source: str) -> Suspect:
         values,
         names,
         [None if name == family.usual else [name] for name in names],
-        scores.log_softmax(1),
+        scores.log_softmax(1).amax(1),
         vectors - vectors.mean(0),
         (_name_leanings(images.class_vectors, vectors) >= _IN_NAME) | (images.is_scenery and not family.subjects),
         partial(cells_seen, images, values, names, False),

@@ -10,7 +10,7 @@ from despur.shortcuts.images import Images
 from despur.shortcuts.suspect import Suspect, Unchecked
 from despur.shortcuts.words import prominence
 from despur.training.folds import UNUSED, splits
-from despur.training.logistic import Linear, fit_probe
+from despur.training.logistic import fit_probe
 from despur.training.sampling import balanced_weights
 
 NAME = "surroundings"
@@ -25,21 +25,23 @@ def surroundings(images: Images) -> Iterator[Suspect | Unchecked]:
         return
     features, labels = images.parts.surroundings, images.labels
 
-    def probe(rows: Tensor) -> Linear:
-        return fit_probe(features[rows], labels[rows], balanced_weights(labels[rows]), images.classes, _PENALTY)
-
-    scores = probe((images.folds != UNUSED).nonzero()[:, 0])(features)
-    for trained, held in splits(images.folds):
-        scores[held] = probe(trained)(features[held])
-    values = scores.argmax(1)
+    values, clarity = torch.zeros(len(features), dtype=torch.long), torch.zeros(len(features))
+    # Every image is judged by a probe that has not seen it, but for a class's only one.
+    for trained, held in [
+        ((images.folds != UNUSED).nonzero()[:, 0], torch.arange(len(features))),
+        *splits(images.folds),
+    ]:
+        probe = fit_probe(
+            features[trained], labels[trained], balanced_weights(labels[trained]), images.classes, _PENALTY
+        )
+        for rows in held.split(2**14):
+            clarity[rows], values[rows] = probe(features[rows]).log_softmax(1).max(1)
     words = _describe(images, values)
     names = [
         f"{own[0]} (as for {name})" if own else f"as for {name}"
         for name, own in zip(images.dataset.class_names, words, strict=True)
     ]
-    yield Suspect(
-        NAME, NAME, values, names, words, scores.log_softmax(1), inherent=images.is_scenery, lies_in="surroundings"
-    )
+    yield Suspect(NAME, NAME, values, names, words, clarity, inherent=images.is_scenery, lies_in="surroundings")
 
 
 def _describe(images: Images, values: Tensor) -> list[list[str]]:
