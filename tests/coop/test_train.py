@@ -10,6 +10,7 @@ import torch
 from coop_runs import CLASSES, SPURIOUS, assert_same_run, results, weights
 from PIL import Image
 
+from despur.coop import probing
 from despur.coop.checkpoints import read_checkpoint, saved_epochs
 from despur.coop.commands import sap
 from despur.coop.results import Results
@@ -71,8 +72,10 @@ def test_sas_probes_the_base_shots_as_sap_does_and_neither_replaces_an_edit(run)
     assert "training goes on without L_pse" in log_of(run("sas", "SAS", pairs))
     assert (folder / "spurious_attrs.json").read_text() == edit
 
+    output.with_name("sap.weights.json").write_text("my notes")
     sap(words.split())
     assert list(json.loads(output.read_text())) == CLASSES
+    assert output.with_name("edited-1-sap.weights.json").read_text() == "my notes"
     output.write_text("{}")
     with pytest.raises(SystemExit, match="is not as sap"):
         sap(words.split())
@@ -213,3 +216,10 @@ def test_blur_flip_retrains_from_the_initial_weights(run, tiny_network):
     shutil.copy(folder / "groups.csv", run.folder / "given")
     assert_same_run(run("given", "BlurFlip", pairs), folder)
     assert not (run.folder / "given/erm").exists()
+
+
+def test_groups_from_attributes_follow_the_runs_seed(run, monkeypatch):
+    seeds, real = [], probing.Images
+    monkeypatch.setattr(probing, "Images", lambda *parts, seed: seeds.append(seed) or real(*parts, seed=seed))
+    run("out", "GroupDRO", f"{GROUPED} {run.given} TRAINER.GROUPDRO.GROUPS attributes SEED 7")
+    assert seeds == [7]

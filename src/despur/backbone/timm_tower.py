@@ -33,7 +33,7 @@ class TimmTower:
         projection = model.patch_embed.proj
         self.project = FrozenLinear(projection.weight.flatten(1), projection.bias, device, torch.float32)
         # What timm adds to blank patches: the class and register tokens before them, and every position.
-        blank = torch.zeros(1, model.patch_embed.num_patches, model.embed_dim)
+        blank = model.pos_embed.new_zeros(1, model.patch_embed.num_patches, model.embed_dim)
         offsets = model._pos_embed(blank)[0].to(device)
         self.prefix, self.positions = offsets[: model.num_prefix_tokens], offsets[model.num_prefix_tokens :]
         self.blocks = [FrozenBlock(block, device, dtype) for block in model.blocks]

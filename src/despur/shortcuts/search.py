@@ -17,8 +17,8 @@ from despur.shortcuts.sources.families import word_families
 from despur.shortcuts.sources.files import file_facts
 from despur.shortcuts.sources.pixels import pixel_measures
 from despur.shortcuts.sources.surroundings import surroundings
-from despur.shortcuts.sources.things import ATTRIBUTES, attribute_suspects
-from despur.shortcuts.sources.typed import typed_suspects
+from despur.shortcuts.sources.things import ATTRIBUTES, attribute_suspects, things
+from despur.shortcuts.sources.typed import YOUR_WORDS, typed_suspects
 from despur.shortcuts.suspect import Suspect, Unchecked
 from despur.terminal import say
 
@@ -32,6 +32,7 @@ class Requests:
     noncore: Attributes = field(default_factory=dict)
     suspects: Sequence[str] = ()  # the user's words, or a built-in suspect that they say is no part of the class
     ignored: Sequence[str] = ()
+    added: Sequence[str] = ()  # to the spurious attributes, by the user
     others: Sequence[Suspect] = ()
 
 
@@ -89,7 +90,7 @@ def with_edits(found: Shortcuts, images: Images, requests: Requests, spurious: A
         return found
     known = {word for finding in found.findings for own in finding.words.values() for word in own}
     if added := sorted(listed - known):
-        found = find_shortcuts(images, replace(requests, suspects=[*requests.suspects, *added]))
+        found = find_shortcuts(images, replace(requests, added=added))
 
     def is_wanted(finding: Finding) -> bool:
         suspect, words = finding.link.suspect, {word for own in finding.words.values() for word in own}
@@ -117,6 +118,7 @@ def _gather(images: Images, requests: Requests) -> tuple[list[Suspect], list[Unc
         for each in found
     ]
     found += typed_suspects(images, [text for key, text in asked.items() if key not in built_in])
+    found += things(images, requests.added, YOUR_WORDS, is_asked=True) if requests.added else ()
     # "man" would only repeat the family that has it.
     taken = {
         loose(name)

@@ -11,7 +11,7 @@ from despur.shortcuts.sources.families import Family, choose_within
 from despur.shortcuts.sources.things import things
 from despur.shortcuts.suspect import Suspect, Unchecked
 
-SOURCE = "your words"
+YOUR_WORDS = "your words"
 # To a text encoder "no ruler" is much the same as "a ruler", so an absence is never scored.
 _ABSENCE = re.compile(r"(no|not|none|nothing|without)\b", re.IGNORECASE)
 
@@ -25,7 +25,7 @@ def typed_suspects(images: Images, texts: Sequence[str]) -> Iterator[Suspect | U
             raise DespurError(f'--suspect {text!r} names nothing that can be seen. Write it as "a ruler|no ruler".')
         if len(present) == len(values) > 1:
             family = Family(text, {value: [value] for value in values}, foreign=True)
-            yield replace(choose_within(family, images, SOURCE), inherent=False)
+            yield replace(choose_within(family, images, YOUR_WORDS), inherent=False)
         else:
-            for each in things(images, present, SOURCE, is_asked=True):
+            for each in things(images, present, YOUR_WORDS, is_asked=True):
                 yield replace(each, name=text) if len(present) == 1 else each
