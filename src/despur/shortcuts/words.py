@@ -14,6 +14,7 @@ from despur.shortcuts.images import Images
 GLIMPSED = 1.5
 # The least prominence, lead over the images without the word, gain over the class's name alone, and sum of those two.
 _LIKELY, _CLEAR = (1.0, 0.0, 0.0, 0.0), (2.5, 1.0, 0.5, 2.5)
+_EASED = 0.8
 _FORMS = ("{} with {}.", "{}, {}.")
 _MOST_DIRECTIONS, _MOST_IMAGES = 16, 200
 
@@ -27,24 +28,35 @@ def cells_seen(
     "a bird" does. One word among hundreds must be seen `clearly`. One with few rivals needs less.
     """
     backbone, labels, names = images.backbone, images.labels, images.class_vectors
-    least_prominence, least_lead, least_gain, least_sum = _CLEAR if clearly else _LIKELY
-    least_lead *= 1 + images.is_scenery  # a texture resembles many things
-    vectors, means, needed, values = attribute_vectors(backbone, words), {}, {}, values[: len(labels)]
+    least = torch.tensor(_CLEAR if clearly else _LIKELY)
+    least[1] *= 1 + images.is_scenery  # a texture resembles many things
+    vectors, values, signs = attribute_vectors(backbone, words), values[: len(labels)], {}
     for label, value in cells:
         own, others = (each.nonzero()[:, 0] for each in ((values == value) & (labels == label), values != value))
         features, others = (images.whole[rows[:: len(rows) // _MOST_IMAGES + 1]] for rows in (own, others))
         level, elsewhere = (
             prominence(backbone, each, vectors[value, None], names[label, None]).mean() for each in (features, others)
         )
-        if level >= least_prominence and level - elsewhere >= least_lead:
-            means[label, value] = features.mean(0) / (features @ _vocabulary(backbone).T).std(1).mean()
-            needed[label, value] = max(least_gain, least_sum - float(level - elsewhere))
+        if level >= _EASED * least[0] and level - elsewhere >= _EASED * least[1]:
+            signs[label, value] = (
+                level,
+                level - elsewhere,
+                features.mean(0) / (features @ _vocabulary(backbone).T).std(1).mean(),
+            )
     prompts = [prompt.rstrip(".") for prompt in images.dataset.class_prompts]
     texts = backbone.encode_texts(
-        [form.format(prompts[label], words[value]) for label, value in means for form in _FORMS]
+        [form.format(prompts[label], words[value]) for label, value in signs for form in _FORMS]
     )
-    described = dict(zip(means, texts.view(len(means), len(_FORMS), backbone.dim).mean(1), strict=True))
-    return [cell in means and bool((described[cell] - names[cell[0]]) @ means[cell] > needed[cell]) for cell in cells]
+    scores = {}
+    for (cell, (level, lead, mean)), text in zip(
+        signs.items(), texts.view(len(signs), len(_FORMS), backbone.dim).mean(1), strict=True
+    ):
+        gain = (text - names[cell[0]]) @ mean
+        scores[cell] = torch.stack([level, lead, gain, lead + gain])
+    # Once it is clearly in one class, the others need a little less proof.
+    if clearly and any((each > least).all() for each in scores.values()):
+        least *= _EASED
+    return [cell in scores and bool((scores[cell] > least).all()) for cell in cells]
 
 
 def prominence(backbone: Backbone, features: Tensor, vectors: Tensor, beyond: Tensor | None = None) -> Tensor:
