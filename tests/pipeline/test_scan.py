@@ -1,4 +1,5 @@
 import json
+import random
 import shutil
 
 import pytest
@@ -124,3 +125,31 @@ def test_a_mark_at_the_edge_of_a_wide_image_is_seen(start, out, tmp_path):
     plain.save(tmp_path / "marked.png")
     first, second = despur.load(out).predict([tmp_path / "plain.png", tmp_path / "marked.png"])
     assert first.confidence != second.confidence
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_small_and_odd_sets_give_a_model_and_a_report(tmp_path, tiny_clip, tiny_dino, seed):
+    draw, rows = random.Random(seed), ["path,label,split,group,site,patient_id"]
+    has_test, has_groups, has_subjects, is_flat = (draw.random() < 0.4 for _ in range(4))
+    for label in range(draw.choice([2, 2, 3, 5])):
+        for number in range(draw.choice([1, 2, 3, 9, 16])):
+            size = draw.choice([(30, 30), (30 + 20 * label, 30)])
+            image = (
+                Image.new("RGB", size, (60 * label, number, 9))
+                if is_flat
+                else Image.frombytes("RGB", size, draw.randbytes(3 * size[0] * 30))
+            )
+            image.point(lambda level, label=label: level // (1 + label % 2)).save(tmp_path / f"{label}-{number}.png")
+            split, site = (
+                "test" if has_test and number % 3 == 2 else "train",
+                draw.choice(["", "a", "ab"[label % 2], "ab"[label % 2]]),
+            )
+            group, subject = draw.choice("xy") * has_groups, f"{label}-{number // (8 if has_subjects else 1)}"
+            rows.append(f"{label}-{number}.png,c{label},{split},{group},{site},{subject}")
+    (tmp_path / "all.csv").write_text("\n".join(rows))
+    options = {"backbone": tiny_clip, "object_backbone": draw.choice([tiny_dino, None]), "suspect": ["a|b", "ruler"]}
+    scanned = despur.scan(tmp_path / "all.csv", **options)
+    result = despur.run(tmp_path / "all.csv", tmp_path / "run", intervention=draw.choice(["auto", "full"]), **options)
+    assert all(0 < each["strength"] <= 1 for each in scanned.findings + result.findings)
+    assert "NaN" not in (tmp_path / "run/results.json").read_text()
+    assert 0 < despur.load(tmp_path / "run").predict(tmp_path / "0-0.png")[0].confidence <= 1

@@ -80,3 +80,8 @@ def test_noise_is_linked_in_at_most_one_run_in_twenty(images_of, count, classes)
         suspects += [Suspect("s", "test", torch.randint(3, (count,), generator=generator), "abc") for _ in range(5)]
         alarms += bool(find_links(suspects, labels, torch.arange(count), classes))
     assert alarms <= 3
+
+
+def test_suspects_that_are_spread_evenly_give_nothing():
+    suspect, labels = from_table([[5, 5], [5, 5]], tries=50)
+    assert find_links([suspect, suspect], labels, torch.arange(20), 2) == []

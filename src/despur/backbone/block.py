@@ -63,8 +63,10 @@ class FrozenBlock:
 
     def attend(self, qkv: Tensor, mask: Tensor | None = None) -> Tensor:
         """[batch, tokens, 3 × width] -> [batch, tokens, width]. `mask` is added to the scores."""
-        query, key, value = qkv.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        parts = qkv.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        query, key, value = parts
         if qkv.is_cpu and qkv.dtype == torch.bfloat16:  # twice as fast as the fused kernel there
+            query, key, value = parts.contiguous()
             scores = (query * query.shape[-1] ** -0.5) @ key.mT
             mixed = (scores if mask is None else scores + mask).softmax(-1) @ value
         else:

@@ -104,7 +104,7 @@ class Material:
         if settings.groups == "blur-flip":
             flags = list(self.blur_flips.contexts)
             others.append(from_texts("blur-flip", "blur-flip", flags + [""] * (len(self.images.paths) - len(flags))))
-        return Requests(core, noncore, settings.suspect or (), settings.ignore or (), others)
+        return Requests(core, noncore, settings.suspect or (), settings.ignore or (), others=others)
 
     @cached_property
     def found(self) -> Shortcuts:

@@ -74,7 +74,7 @@ def find_links(suspects: Sequence[Suspect], labels: Tensor, rows: Tensor, classe
     sizes = Counter(suspect.source for suspect in suspects)
     costs = [suspect.tries * sizes[suspect.source] * len(sizes) / len(suspects) for suspect in suspects]
     within = [_adjusted_p_values(table) * cost for table, cost in zip(tables, costs, strict=True)]
-    overall = false_discovery_control([min(each.min(), 1) for each in within]) if suspects else []
+    overall = false_discovery_control([min(each.min(), 1.0) for each in within]) if suspects else []
     discovered = np.asarray(overall) <= LEVEL
     links = []
     for index in np.flatnonzero(discovered).tolist():
