@@ -49,14 +49,17 @@ class HarmTest:
         before, after = (self._held_out(each)[kept] for each in (beside, links))
         chances = [(_SHARPNESS * each).softmax(1).gather(1, trials.labels[:, None])[:, 0] for each in (before, after)]
         gain = trials.difference(chances[1] - chances[0])
-        right_before, right_after = ((each.argmax(1) == trials.labels).float() for each in (before, after))
         # A strong penalty shows a shortcut most clearly, but the gain must also hold against a probe that fits more.
-        closer = (self._held_out(beside, _WEAKER_PENALTY)[kept].argmax(1) == trials.labels).float()
-        scores = float(max(right_before @ trials.weights, closer @ trials.weights)), float(right_after @ trials.weights)
+        closer = self._held_out(beside, _WEAKER_PENALTY)[kept]
+        plain, fitter, treated = ((each.argmax(1) == trials.labels).float() for each in (before, closer, after))
+        rival = max(plain, fitter, key=lambda right: float(right @ trials.weights))
+        scores = float(rival @ trials.weights), float(treated @ trials.weights)
+        # One or two images in a tiny group can make up points.
+        is_steady = scores[1] - scores[0] > trials.difference(treated - rival).error
         # Erasing the class itself also gains, by guessing on the images that were wrong before.
-        chance, ordinary = 1 / images.classes, float(right_before[~link.against(images.labels)[trials.rows]].mean())
+        chance, ordinary = 1 / images.classes, float(plain[~link.against(images.labels)[trials.rows]].mean())
         keeps_skill = link.suspect.exact or scores[1] - chance >= _LEAST_SKILL_LEFT * (ordinary - chance)
-        return Harm(*scores, float(norm.sf(gain.size / max(gain.error, 1e-9))) if keeps_skill else 1.0)
+        return Harm(*scores, float(norm.sf(gain.size / max(gain.error, 1e-9))) if is_steady and keeps_skill else 1.0)
 
     def _held_out(self, links: Sequence[Link], penalty: float = _PENALTY) -> Tensor:
         if (key := (penalty, *links)) not in self._logits:
