@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from scipy.stats import fisher_exact
@@ -85,3 +87,10 @@ def test_noise_is_linked_in_at_most_one_run_in_twenty(images_of, count, classes)
 def test_suspects_that_are_spread_evenly_give_nothing():
     suspect, labels = from_table([[5, 5], [5, 5]], tries=50)
     assert find_links([suspect, suspect], labels, torch.arange(20), 2) == []
+
+
+def test_many_discoveries_in_one_source_do_not_carry_a_lone_suspect_of_another():
+    word, labels = from_table([[20, 0], [0, 20]])
+    lone = replace(from_table([[13, 7], [7, 13]])[0], source="other")
+    found = find_links([*[word] * 100, lone], labels, torch.arange(40), 2)
+    assert [link.suspect.source for link in found] == ["test"] * 100

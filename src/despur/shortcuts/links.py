@@ -72,13 +72,14 @@ def find_links(suspects: Sequence[Suspect], labels: Tensor, rows: Tensor, classe
     tables = [count_table(suspect, labels, rows, classes) for suspect in suspects]
     # Each source has an equal share of the level, so that a hundred words do not drown the surroundings' one test.
     sizes = Counter(suspect.source for suspect in suspects)
-    costs = [suspect.tries * sizes[suspect.source] * len(sizes) / len(suspects) for suspect in suspects]
-    within = [_adjusted_p_values(table) * cost for table, cost in zip(tables, costs, strict=True)]
-    overall = false_discovery_control([min(each.min(), 1.0) for each in within]) if suspects else []
-    discovered = np.asarray(overall) <= LEVEL
+    costs = [sizes[suspect.source] * len(sizes) / len(suspects) for suspect in suspects]
+    within = [_adjusted_p_values(table) * suspect.tries for suspect, table in zip(suspects, tables, strict=True)]
+    weighted = [min(each.min() * cost, 1.0) for each, cost in zip(within, costs, strict=True)]
+    discovered = np.asarray(false_discovery_control(weighted) if suspects else []) <= LEVEL
     links = []
     for index in np.flatnonzero(discovered).tolist():
-        cells = torch.from_numpy(within[index] <= LEVEL * discovered.mean()) & (_excess(tables[index]) > 0)
+        level = LEVEL * min(discovered.mean() / costs[index], 1)  # however many others were discovered
+        cells = torch.from_numpy(within[index] <= level) & (_excess(tables[index]) > 0)
         if (link := _strong_part(Link(suspects[index], tables[index], cells))).cells.any():
             links.append(link)
     return links
