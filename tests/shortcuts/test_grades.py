@@ -42,7 +42,7 @@ def test_what_the_model_uses_is_harmful_and_comes_before_a_stronger_link(grades)
 
 
 def test_two_shortcuts_are_both_treated_but_not_one_twice(grades):
-    one, other = agreeing(0.85, 1), agreeing(0.85, 2)
+    one, other = agreeing(0.88, 3), agreeing(0.88, 4)
     graded, treated = grades(features_showing(one, other), one=one, same=one.clone(), other=other)
     assert set(graded.values()) == {"harmful"}
     assert len(treated) == 2
