@@ -1,6 +1,6 @@
 """Spurious attribute probing on a benchmark's training shots. See docs/benchmarks.md."""
 
-from despur.coop.commands import sap
+from despur.compat.coop.commands import sap
 
 if __name__ == "__main__":
     sap()

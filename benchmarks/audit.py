@@ -10,14 +10,14 @@ import typer
 from torch import Tensor
 from torch.nn import functional
 
-from despur.attributes.vocabulary import attribute_vectors, load_vocabulary, standard_scores
 from despur.backbone.clip import load_backbone
 from despur.backbone.encoder import Encoder
 from despur.data.load import load_dataset
 from despur.data.tables import write_table
 from despur.errors import plain_errors
 from despur.evaluation.audit import find_error_slices
-from despur.pipeline.audit import audit
+from despur.experiment.audit import audit
+from despur.shortcuts.attributes.vocabulary import attribute_vectors, load_vocabulary, standard_scores
 
 
 def fit_probe(features: Tensor, labels: Tensor) -> torch.nn.Linear:

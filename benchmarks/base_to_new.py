@@ -14,17 +14,17 @@ from typing import Literal
 import torch
 import typer
 
-from despur.coop import model
-from despur.coop.config import find_config, read_config_file, read_pairs, to_settings, to_values
-from despur.coop.data import load_shots
-from despur.coop.experiment import Experiment
-from despur.coop.shield import build_shield
-from despur.coop.tables import Row, as_markdown
+from despur.compat.coop import model
+from despur.compat.coop.config import find_config, read_config_file, read_pairs, to_settings, to_values
+from despur.compat.coop.data import load_shots
+from despur.compat.coop.experiment import Experiment
+from despur.compat.coop.shield import build_shield
+from despur.compat.coop.tables import Row, as_markdown
 from despur.errors import plain_errors
+from despur.experiment.folder import digest_of
 from despur.files import read_json, write_json
-from despur.pipeline.folder import digest_of
+from despur.learners.prompts import PromptLearner
 from despur.terminal import say
-from despur.training.learners.prompts import PromptLearner
 from despur.training.loop import fit
 
 CONFIG = "vit_b16_ep25"

@@ -19,12 +19,12 @@ from despur.data.dataset import Dataset
 from despur.data.load import load_dataset
 from despur.errors import plain_errors
 from despur.files import write_bytes
-from despur.groups.blur_flip import BlurFlips, Blurred
+from despur.learners.network import Network, load_network
+from despur.learners.objective import Objective
+from despur.shortcuts.groups.blur_flip import BlurFlips, Blurred
 from despur.training.batches import Batches
 from despur.training.inputs import FreshViews
 from despur.training.loop import fit
-from despur.training.method import Method
-from despur.training.network import Network, load_network
 from despur.training.optimiser import Optimiser
 from despur.training.sampling import balanced_weights
 from despur.training.schedule import OptimSettings
@@ -60,7 +60,7 @@ class Experiment:
             batches = Batches(inputs, self.labels("train"), BATCH_SIZE, self.seed, weights, device=network.bias.device)
             settings = OptimSettings("adamw", lr, weight_decay=0.05, max_epoch=epochs, lr_scheduler="cosine")
             fit(
-                Method(network),
+                Objective(network),
                 batches,
                 Optimiser(network, settings, network.dtype == torch.float16),
                 steps_per_line=50,

@@ -19,21 +19,21 @@ import torch
 import typer
 from plain_coop import BATCH_SIZE, PlainCoOp, seconds
 
-from despur.attributes.spurious import read_spurious
 from despur.backbone.clip import load_backbone
 from despur.backbone.encoder import CENTRE, Encoder
 from despur.backbone.hardware import choose_dtype
-from despur.coop.config import find_config, read_config_file, read_pairs, to_settings
-from despur.coop.data import load_shots
-from despur.coop.experiment import Experiment
+from despur.compat.coop.config import find_config, read_config_file, read_pairs, to_settings
+from despur.compat.coop.data import load_shots
+from despur.compat.coop.experiment import Experiment
 from despur.errors import plain_errors
 from despur.files import read_json, read_text
-from despur.pseudo.folder import pseudo_images
+from despur.learners.objective import Objective
+from despur.learners.prompts import PromptLearner
+from despur.learners.settings import LearnerSettings
+from despur.shortcuts.attributes.spurious import read_spurious
+from despur.shortcuts.pseudo.folder import pseudo_images
 from despur.training.batches import Batch
-from despur.training.learners.prompts import PromptLearner
-from despur.training.learners.settings import LearnerSettings
 from despur.training.loop import fit
-from despur.training.method import Method
 from despur.training.optimiser import Optimiser
 from despur.training.schedule import OptimSettings
 
@@ -130,7 +130,7 @@ def drop_attributes_without_images(shield, dataset):
 def our_step(backbone_name, class_words, precision):
     """Seconds for a step on cached features, and the process's peak memory in GB."""
     backbone = load_backbone(backbone_name, "cpu", precision)
-    method = Method(PromptLearner(backbone, class_words, LearnerSettings()))
+    method = Objective(PromptLearner(backbone, class_words, LearnerSettings()))
     optimiser, rows = Optimiser(method.learner, OptimSettings("sgd", 0.002)), torch.arange(BATCH_SIZE)
     batch = Batch(torch.nn.functional.normalize(torch.randn(BATCH_SIZE, backbone.dim)), rows % len(class_words), rows)
     taken = seconds(lambda: optimiser.step(method(batch)["loss"]), 3)

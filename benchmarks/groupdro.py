@@ -16,9 +16,9 @@ import numpy as np
 import typer
 from torch.utils.data import Dataset, IterableDataset
 
+from despur.compat.shortkit.synthetic import generate_linear_shortcut
 from despur.errors import plain_errors
 from despur.groupdro import GroupDROConfig, GroupDRODetector
-from despur.groupdro.synthetic import generate_linear_shortcut
 
 FEATURES = 512
 app = typer.Typer(add_completion=False)

@@ -17,12 +17,12 @@ def probe_once(classnames):
     """1,000 classes, 20,000 distinct attributes and 16,000 rows. The rows are noisy copies of the class texts."""
     import torch
 
-    from despur.attributes.probe import probe_attributes
-    from despur.attributes.vocabulary import load_vocabulary
     from despur.backbone.clip import load_backbone
     from despur.backbone.encoder import Encoder
     from despur.data.dataset import Dataset, Sample
     from despur.names import unique_names
+    from despur.shortcuts.attributes.probe import probe_attributes
+    from despur.shortcuts.attributes.vocabulary import load_vocabulary
 
     words = tuple(line.split(" ", 1)[1] for line in Path(classnames).read_text().splitlines())
     dataset = Dataset(Path(), unique_names(words), words, tuple(Sample("", row // 16) for row in range(16_000)))

@@ -21,7 +21,7 @@ import planted
 
 import despur
 from despur.backbone import object_views
-from despur.pipeline import material
+from despur.experiment import material
 
 MODELS = ("zero-shot", "plain", "shielded")
 SHUFFLED = ("Waterbirds, 16 shots", "Wolves", "X-rays", "Office-Caltech", "Imagenette", "DTD", "CelebA, age by sex")

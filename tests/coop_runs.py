@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from PIL import Image
 
-from despur.coop.arguments import train_parser
-from despur.coop.checkpoints import find_checkpoint
-from despur.coop.train import run_command
+from despur.compat.coop.arguments import train_parser
+from despur.compat.coop.checkpoints import find_checkpoint
+from despur.compat.coop.train import run_command
 
 CHECKOUT = Path(__file__).parents[1]
 CLASSES = ["Forest", "F/A-18", "Sea or Lake", "River", "Pasture_Land", "Highway or Road"]

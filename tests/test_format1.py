@@ -9,10 +9,10 @@ import torch
 from portable_clip import save_portable_clip
 
 import despur
-from despur.coop.arguments import train_parser
-from despur.coop.checkpoints import find_checkpoint
-from despur.coop.model import Model
-from despur.coop.train import run_command
+from despur.compat.coop.arguments import train_parser
+from despur.compat.coop.checkpoints import find_checkpoint
+from despur.compat.coop.model import Model
+from despur.compat.coop.train import run_command
 
 STORED = Path(__file__).parent / "format1"
 DATA = STORED / "data"

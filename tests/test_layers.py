@@ -4,14 +4,16 @@ from pathlib import Path
 import despur
 
 LAYERS = [
-    {"errors", "extras", "files", "grades", "limits", "names", "terminal"},
+    {"errors", "extras", "files", "grades", "limits", "names", "options", "registry", "terminal"},
     {"data"},
     {"backbone"},
-    {"copies"},
-    {"attributes", "evaluation", "groups", "pseudo", "report", "shortcuts", "training"},
-    {"groupdro", "pipeline"},
-    {"coop", "dassl"},
-    {"cli", "__init__", "__main__"},
+    {"copies", "evaluation", "training"},
+    {"learners"},
+    {"shortcuts"},
+    {"report"},
+    {"experiment"},
+    {"compat"},
+    {"cli", "coop", "dassl", "groupdro", "__init__", "__main__"},
 ]
 
 

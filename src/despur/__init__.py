@@ -5,21 +5,21 @@ from typing import Any
 
 # Resolved on first use, so that importing despur does not import torch.
 _HOMES = {
-    "BlurFlips": "despur.groups.blur_flip",
+    "BlurFlips": "despur.shortcuts.groups.blur_flip",
     "DespurError": "despur.errors",
     "GroupBalancedSampler": "despur.training.sampling",
     "GroupDROLoss": "despur.training.group_dro",
     "GroupDROSettings": "despur.training.group_dro",
     "SASLoss": "despur.training.sas",
-    "ShortcutDetector": "despur.groupdro.shortcut_detector",
-    "audit": "despur.pipeline.audit",
-    "demo": "despur.pipeline.demo",
-    "detect_blur_flips": "despur.groups.blur_flip",
-    "generate_linear_shortcut": "despur.groupdro.synthetic",
-    "load": "despur.pipeline.classifier",
-    "run": "despur.pipeline.run",
-    "run_stage": "despur.pipeline.run",
-    "scan": "despur.pipeline.run",
+    "ShortcutDetector": "despur.compat.shortkit.shortcut_detector",
+    "audit": "despur.experiment.audit",
+    "demo": "despur.experiment.demo",
+    "detect_blur_flips": "despur.shortcuts.groups.blur_flip",
+    "generate_linear_shortcut": "despur.compat.shortkit.synthetic",
+    "load": "despur.experiment.classifier",
+    "run": "despur.experiment.run",
+    "run_stage": "despur.experiment.run",
+    "scan": "despur.experiment.run",
 }
 __all__ = list(_HOMES)
 

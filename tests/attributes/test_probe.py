@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch.nn import functional
 
-from despur.attributes.probe import concept_probe, gamma_rule, spurious_correlation_ratio
-from despur.attributes.spurious import SpuriousAttributes, read_spurious, weights_path
-from despur.attributes.vocabulary import load_vocabulary, propose_attributes
 from despur.data.dataset import Dataset, Sample
 from despur.errors import DespurError
+from despur.shortcuts.attributes.probe import concept_probe, gamma_rule, spurious_correlation_ratio
+from despur.shortcuts.attributes.spurious import SpuriousAttributes, read_spurious, weights_path
+from despur.shortcuts.attributes.vocabulary import load_vocabulary, propose_attributes
 
 WEIGHTS = {"beak": 0.9, "wings": 0.3, "water": 0.6, "boat": 0.3, "sand": 0.1, "trees": -0.4}
 

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from yacs.config import CfgNode
 
-from despur.coop.arguments import train_parser
-from despur.coop.config import KEYS, extend_cfg, flatten, read_config_file, read_pairs, to_settings, to_values
-from despur.coop.settings import Settings
-from despur.coop.train import run_command
+from despur.compat.coop.arguments import train_parser
+from despur.compat.coop.config import KEYS, extend_cfg, flatten, read_config_file, read_pairs, to_settings, to_values
+from despur.compat.coop.settings import Settings
+from despur.compat.coop.train import run_command
 from despur.errors import DespurError
 
 

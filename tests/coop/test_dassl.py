@@ -10,9 +10,9 @@ import torch
 from coop_runs import CHECKOUT, CLASSES, assert_same_run, results
 from torch.nn import functional
 
-from despur.coop.arguments import train_parser
-from despur.coop.config import read_pairs, set_values
-from despur.coop.stage import Stage
+from despur.compat.coop.arguments import train_parser
+from despur.compat.coop.config import read_pairs, set_values
+from despur.compat.coop.stage import Stage
 from despur.dassl import extend_cfg
 from despur.data.benchmarks import load_benchmark
 from despur.errors import DespurError

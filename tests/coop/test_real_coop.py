@@ -10,9 +10,9 @@ import torch
 from conftest import TINY_CLIP, save_random_clip
 from coop_runs import RECIPE, Runs, python, results
 
-from despur.coop.config import read_config_file, read_pairs, to_settings
-from despur.coop.data import load_shots
-from despur.coop.experiment import Experiment
+from despur.compat.coop.config import read_config_file, read_pairs, to_settings
+from despur.compat.coop.data import load_shots
+from despur.compat.coop.experiment import Experiment
 from despur.errors import DespurError
 from despur.training.batches import Batch
 from despur.training.loop import fit

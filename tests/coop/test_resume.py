@@ -6,8 +6,8 @@ import time
 import pytest
 from coop_runs import CHECKOUT, assert_same_run, python
 
-from despur.coop.checkpoints import saved_epochs
-from despur.coop.stage import Stage
+from despur.compat.coop.checkpoints import saved_epochs
+from despur.compat.coop.stage import Stage
 from despur.errors import DespurError
 
 GROUPED = "DATASET.NAME grouped.csv"
@@ -73,7 +73,7 @@ def test_two_processes_give_the_result_of_one(run, tmp_path):
     }
     driver = tmp_path / "driver.py"
     driver.write_text(
-        "from despur.coop.commands import sas_train\n"
+        "from despur.compat.coop.commands import sas_train\n"
         "from despur.training.parallel import process_group\n"
         "with process_group(use_cuda=False):\n"
         + "".join(f"    sas_train({run.words(name + '2', *case)})\n" for name, case in cases.items())

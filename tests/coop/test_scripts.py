@@ -5,7 +5,7 @@ import pytest
 from coop_runs import CHECKOUT, RECIPE, call, results
 
 from despur.cli.benchmark import benchmark
-from despur.coop.tables import as_csv, as_latex, as_markdown, table_rows
+from despur.compat.coop.tables import as_csv, as_latex, as_markdown, table_rows
 from despur.errors import DespurError
 
 

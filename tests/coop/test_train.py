@@ -10,13 +10,13 @@ import torch
 from coop_runs import CLASSES, SPURIOUS, assert_same_run, results, weights
 from PIL import Image
 
-from despur.coop import probing
-from despur.coop.checkpoints import read_checkpoint, saved_epochs
-from despur.coop.commands import sap
-from despur.coop.results import Results
+from despur.compat.coop import probing
+from despur.compat.coop.checkpoints import read_checkpoint, saved_epochs
+from despur.compat.coop.commands import sap
+from despur.compat.coop.results import Results
 from despur.data.dataset import Sample
 from despur.errors import DespurError
-from despur.pipeline.folder import digest, locked
+from despur.experiment.folder import digest, locked
 
 BASE, NEW = (f"DATASET.NUM_SHOTS 4 DATASET.SUBSAMPLE_CLASSES {classes}" for classes in ("base", "new"))
 GROUPED = "DATASET.NAME grouped.csv"

@@ -7,7 +7,7 @@ from image_trees import listing, save_images
 from typer.testing import CliRunner
 
 from despur.cli.data import check
-from despur.coop.data import load_shots
+from despur.compat.coop.data import load_shots
 from despur.data.benchmarks import benchmarks, find_benchmark, load_benchmark
 from despur.data.load import load_dataset
 from despur.data.sampling import draw_shots, subsample_classes

@@ -7,7 +7,7 @@ from image_trees import listing, save_images
 
 from despur.data.load import load_dataset
 from despur.errors import DespurError
-from despur.groups.file import read_groups, write_groups
+from despur.shortcuts.groups.file import read_groups, write_groups
 
 CLEAN = "path,label,split,group\nim/a.png,NA,train,land\nim/é.png,007,train,water\nim/c.png,None,train,water\nim/d.png,NA,test,land\n"  # noqa: E501
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from image_trees import save_images
 
 from despur.names import Spellings, folder_name, is_meaningless, latex_text, name_to_words, unique_names
-from despur.pseudo.folder import attribute_folder, pseudo_images
+from despur.shortcuts.pseudo.folder import attribute_folder, pseudo_images
 
 AWKWARD = ["..", "../x", "a/b", "a%2Fb", "F/A-18", "C:\\x", "CON", "nul.txt", "end.", " pad ", ".hidden", "Cat", "cat"]
 LONG = ["x" * 500, "x" * 501, "猫" * 500]

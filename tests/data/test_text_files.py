@@ -5,10 +5,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from despur.attributes.files import read_attributes
 from despur.data.tables import read_table, write_table
 from despur.errors import DespurError
 from despur.files import read_json, read_text, read_yaml
+from despur.shortcuts.attributes.files import read_attributes
 
 TEXTS = st.text(min_size=1) | st.text("'\"=+-@ ,;\t\r\n1a", min_size=1)
 

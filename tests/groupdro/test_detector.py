@@ -7,13 +7,13 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from despur.compat.shortkit.fitting import Epoch, _unflattered
+from despur.compat.shortkit.heads import BIAS_LR_SCALE, Heads
+from despur.compat.shortkit.rows import read_rows
+from despur.compat.shortkit.scores import Scores
+from despur.compat.shortkit.survey import Schema, Survey
+from despur.compat.shortkit.synthetic import generate_linear_shortcut
 from despur.groupdro import GroupDROConfig, GroupDRODetector
-from despur.groupdro.fitting import Epoch, _unflattered
-from despur.groupdro.heads import BIAS_LR_SCALE, Heads
-from despur.groupdro.rows import read_rows
-from despur.groupdro.scores import Scores
-from despur.groupdro.survey import Schema, Survey
-from despur.groupdro.synthetic import generate_linear_shortcut
 
 X, Y, G = generate_linear_shortcut(2000, 20, 2)
 BALANCED = generate_linear_shortcut(4000, 20, 2, seed=1, correlation=0.5)

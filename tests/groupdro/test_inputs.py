@@ -5,9 +5,10 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
+from despur.compat.shortkit import streams
+from despur.compat.shortkit.synthetic import generate_linear_shortcut
 from despur.errors import DespurError
-from despur.groupdro import GroupDROConfig, GroupDRODetector, streams
-from despur.groupdro.synthetic import generate_linear_shortcut
+from despur.groupdro import GroupDROConfig, GroupDRODetector
 
 X, Y, G = generate_linear_shortcut(1200, 12, 2, correlation=0.9)
 TRAIN, VAL = (list(zip(X[part], Y[part], G[part], strict=True)) for part in (slice(600), slice(600, None)))

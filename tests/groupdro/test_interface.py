@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 from despur import ShortcutDetector, generate_linear_shortcut
 from despur.cli.embeddings import embeddings
+from despur.compat.shortkit.groupdro import GroupDROConfig, GroupDRODetector
 from despur.errors import DespurError
-from despur.groupdro.groupdro import GroupDROConfig, GroupDRODetector
 
 X, Y, G = generate_linear_shortcut(n_samples=800, embedding_dim=20, shortcut_dims=1)
 

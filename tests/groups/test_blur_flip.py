@@ -8,7 +8,7 @@ from torch.utils.data import TensorDataset
 from torchvision.transforms import functional
 
 from despur.errors import DespurError
-from despur.groups.blur_flip import BlurFlips, Blurred, blur, detect_blur_flips
+from despur.shortcuts.groups.blur_flip import BlurFlips, Blurred, blur, detect_blur_flips
 
 
 def noise(*shape):

@@ -7,9 +7,9 @@ from PIL import Image
 
 from despur.data.dataset import Dataset
 from despur.errors import DespurError
-from despur.pseudo.diffusion import generate_images
-from despur.pseudo.diffusion_options import sampling_options
-from despur.pseudo.folder import pseudo_images
+from despur.shortcuts.pseudo.diffusion import generate_images
+from despur.shortcuts.pseudo.diffusion_options import sampling_options
+from despur.shortcuts.pseudo.folder import pseudo_images
 
 DATASET = Dataset(Path(), ("001.cow", "002.camel"), ("cow", "camel"), ())
 LETTERS = "abcdefghijklmnopqrstuvwxyz"
@@ -82,7 +82,9 @@ def calls(monkeypatch):
 @pytest.fixture
 def generate(encoder, model, tmp_path, monkeypatch):
     # Random weights draw noise, which purification would rightly reject.
-    monkeypatch.setattr("despur.pseudo.candidates.purify", lambda _, features, *rest: list(range(len(features)))[:16])
+    monkeypatch.setattr(
+        "despur.shortcuts.pseudo.candidates.purify", lambda _, features, *rest: list(range(len(features)))[:16]
+    )
 
     def run(spurious, name="first", **options):
         monkeypatch.setenv("DESPUR_CACHE", str(tmp_path / f"{name}-cache"))

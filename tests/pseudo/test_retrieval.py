@@ -8,8 +8,8 @@ from PIL import Image
 from despur.backbone.encoder import Encoder
 from despur.data.dataset import Dataset, Sample
 from despur.errors import DespurError
-from despur.pseudo.folder import attribute_folder, pseudo_images
-from despur.pseudo.retrieval import retrieve_images
+from despur.shortcuts.pseudo.folder import attribute_folder, pseudo_images
+from despur.shortcuts.pseudo.retrieval import retrieve_images
 
 DATASET = Dataset(Path(), ("cow", "camel"), ("cow", "camel"), ())
 COLOURS = {"red": (255, 0, 0), "dark red": (200, 0, 0), "blue": (0, 0, 255), "green": (0, 170, 0)}
@@ -57,7 +57,9 @@ def test_a_cropped_test_image_in_the_pool_is_no_candidate(encoder, tmp_path, mon
     images = {"test.png": texture(0), "pool/crop.jpg": texture(0).crop((9, 9, 150, 110)), "pool/other.jpg": texture(1)}
     held_out, _, other = save_all(tmp_path, images)
     offered = []
-    monkeypatch.setattr("despur.pseudo.retrieval.keep_purest", lambda _, __, paths, *rest: offered.extend(paths))
+    monkeypatch.setattr(
+        "despur.shortcuts.pseudo.retrieval.keep_purest", lambda _, __, paths, *rest: offered.extend(paths)
+    )
     dataset = Dataset(tmp_path, DATASET.class_names, DATASET.class_words, (), test=(Sample(held_out, 0),))
     retrieve_images(encoder, dataset, {"cow": ["grass"]}, tmp_path / "out", tmp_path / "pool")
     assert offered == [other]

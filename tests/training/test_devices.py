@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from despur.groupdro.fitting import _tally
+from despur.compat.shortkit.fitting import _tally
 from despur.training.optimiser import Optimiser
 from despur.training.sampling import GroupBalancedSampler
 from despur.training.schedule import OptimSettings

@@ -12,10 +12,10 @@ from torch.nn import functional
 
 from despur.data.dataset import Dataset
 from despur.errors import DespurError
+from despur.learners.build import build_learner, described_vectors
+from despur.learners.discriminant import Discriminant
+from despur.learners.settings import CLASS_TOKEN_POSITIONS, LearnerSettings
 from despur.training.erasure import Erased
-from despur.training.learners.build import build_learner, described_vectors
-from despur.training.learners.discriminant import Discriminant
-from despur.training.learners.settings import CLASS_TOKEN_POSITIONS, LearnerSettings
 
 NAMES = st.lists(st.sampled_from(["cat", "F/A-18", "sea or lake", "ewer", "737-200"]), min_size=1, unique=True)
 CONTEXT = st.lists(st.sampled_from(["a", "photo", "of", "small"]), min_size=1, max_size=6)

@@ -11,10 +11,10 @@ from torch.overrides import TorchFunctionMode
 
 from despur.backbone.clip import load_backbone
 from despur.data.dataset import Dataset, Sample
+from despur.learners.build import build_learner
+from despur.learners.objective import Objective
+from despur.learners.settings import LearnerSettings
 from despur.training.batches import Batch
-from despur.training.learners.build import build_learner
-from despur.training.learners.settings import LearnerSettings
-from despur.training.method import Method
 from despur.training.sas import SASLoss
 
 NAMES = ("cat", "F/A-18", "sea or lake")
@@ -87,7 +87,7 @@ def test_starts_as_zero_shot_clip(backbone, kind):
 def test_fits_its_classes_and_leaves_clip_alone(tiny_clip, kind, precision):
     backbone = load_backbone(str(tiny_clip), "cpu", precision)
     before, learner = backbone.image_encoder()(pixels()), build(kind, backbone)
-    history = train(Method(learner), batch_for(learner, backbone), 25)
+    history = train(Objective(learner), batch_for(learner, backbone), 25)
     assert history[-1]["ce"] < 0.75 * history[0]["ce"]
     assert history[-1]["acc"] > 60
     assert all(parameter.dtype == torch.float32 and parameter.grad.any() for parameter in learner.parameters())
@@ -98,7 +98,7 @@ def test_fits_its_classes_and_leaves_clip_alone(tiny_clip, kind, precision):
 def test_sas_lowers_the_pseudo_category_loss(backbone, kind):
     def final_pse(weight):
         learner = build(kind, backbone)
-        return train(Method(learner, shield(backbone), weight), batch_for(learner, backbone))[-1]["pse"]
+        return train(Objective(learner, shield(backbone), weight), batch_for(learner, backbone))[-1]["pse"]
 
     assert final_pse(2.0) < final_pse(0.0)
 
@@ -110,7 +110,7 @@ def test_the_total_is_the_sum_of_the_named_losses(backbone, kind):
             return losses[groups == 0].mean()
 
     learner, sas = build(kind, backbone), shield(backbone)
-    batch, method = batch_for(learner, backbone), Method(learner, sas, 3.0, FirstGroup())
+    batch, method = batch_for(learner, backbone), Objective(learner, sas, 3.0, FirstGroup())
     train(method, batch, 2)
     losses, first = method.train()(batch), batch.groups == 0
     ce = functional.cross_entropy(learner(batch.inputs)[first], LABELS[first])
@@ -124,7 +124,7 @@ def test_the_total_is_the_sum_of_the_named_losses(backbone, kind):
 def test_saved_state_is_small_and_gives_the_same_logits(backbone, kind):
     learner, other = build(kind, backbone), build(kind, backbone, seed=1).eval()
     batch = batch_for(learner, backbone)
-    train(Method(learner), batch, 3)
+    train(Objective(learner), batch, 3)
     other(batch.inputs)  # whatever it remembers from this must not outlive loading
     saved = save(learner.state_dict())
     other.load_state_dict(load(saved))
@@ -137,7 +137,7 @@ def test_saved_state_is_small_and_gives_the_same_logits(backbone, kind):
 def test_what_was_learned_carries_over_to_new_names(backbone, kind, names):
     learner = build(kind, backbone)
     batch = batch_for(learner, backbone)
-    train(Method(learner), batch, 3)
+    train(Objective(learner), batch, 3)
     new = build(kind, backbone, replace(DATASET, class_names=names, class_words=names, train=()), seed=1).eval()
     new.load_state_dict(learner.state_dict())
     # "cat" scores as it did in training, with nothing that the other names lack.
@@ -148,7 +148,7 @@ def test_what_was_learned_carries_over_to_new_names(backbone, kind, names):
 def test_a_seed_fixes_the_result(backbone, kind):
     first, second = build(kind, backbone), build(kind, backbone)
     for learner in (first, second):
-        train(Method(learner), batch_for(learner, backbone), 2)
+        train(Objective(learner), batch_for(learner, backbone), 2)
     torch.testing.assert_close(first.state_dict(), second.state_dict(), atol=0, rtol=0)
 
 
@@ -162,7 +162,7 @@ def test_a_step_never_reads_a_value_back_to_the_host(backbone, kind):
             return function(*args, **(kwargs or {}))
 
     learner = build(kind, backbone)
-    method, batch = Method(learner, shield(backbone)), batch_for(learner, backbone)
+    method, batch = Objective(learner, shield(backbone)), batch_for(learner, backbone)
     method(batch)
     with Spy():
         method(batch)

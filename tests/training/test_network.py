@@ -5,11 +5,11 @@ from PIL import Image
 
 from despur.backbone.views import Centre
 from despur.errors import DespurError
+from despur.learners.network import is_network, load_network
+from despur.learners.objective import Objective
 from despur.training.batches import Batches
 from despur.training.inputs import FreshViews
 from despur.training.loop import fit
-from despur.training.method import Method
-from despur.training.network import is_network, load_network
 from despur.training.optimiser import Optimiser
 from despur.training.schedule import OptimSettings
 
@@ -30,7 +30,7 @@ def test_the_whole_network_learns_and_a_new_one_starts_the_same(tmp_path):
     initial = {key: value.clone() for key, value in network.state_dict().items()}
 
     batches = Batches(FreshViews(network.pixels, paths, Centre()), labels, 8)
-    fit(Method(network), batches, Optimiser(network, OptimSettings("adamw", 1e-3, max_epoch=20)), log=str)
+    fit(Objective(network), batches, Optimiser(network, OptimSettings("adamw", 1e-3, max_epoch=20)), log=str)
 
     assert torch.equal(network(network.pixels([(path, Centre()) for path in paths])).argmax(1), labels)
     assert not any(torch.equal(value, initial[key]) for key, value in network.named_parameters())

@@ -4,9 +4,9 @@ import pytest
 import torch
 from PIL import Image
 
-from despur.attributes.vlm.context_images import as_jpeg
-from despur.attributes.vlm.local import LocalModel
-from despur.attributes.vlm.model import Request
+from despur.shortcuts.attributes.vlm.context_images import as_jpeg
+from despur.shortcuts.attributes.vlm.local import LocalModel
+from despur.shortcuts.attributes.vlm.model import Request
 
 WORDS = ["<unk>", "<image>", "what", "where", *(f"word{number}" for number in range(60))]
 TEMPLATE = "{% for part in messages[0].content %}{{ '<image>' if part.type == 'image' else part.text }} {% endfor %}"

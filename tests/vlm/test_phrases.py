@@ -6,14 +6,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from despur.attributes.vlm.context_images import varied_images
-from despur.attributes.vlm.merging import merge_phrases, names_class
-from despur.attributes.vlm.model import Reply
-from despur.attributes.vlm.parsing import MAX_CHARACTERS, opened_thought, parse_list, parse_yes_no
-from despur.attributes.vlm.questions import read_questions
-from despur.attributes.vlm.settings import VLMSettings
 from despur.errors import DespurError
 from despur.extras import import_extra
+from despur.shortcuts.attributes.vlm.context_images import varied_images
+from despur.shortcuts.attributes.vlm.merging import merge_phrases, names_class
+from despur.shortcuts.attributes.vlm.model import Reply
+from despur.shortcuts.attributes.vlm.parsing import MAX_CHARACTERS, opened_thought, parse_list, parse_yes_no
+from despur.shortcuts.attributes.vlm.questions import read_questions
+from despur.shortcuts.attributes.vlm.settings import VLMSettings
 
 
 @pytest.mark.parametrize(

@@ -10,10 +10,10 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsNon
 from PIL import Image
 from pydantic import TypeAdapter
 
-from despur.attributes.vlm.ask import ask_attributes, count_requests
-from despur.attributes.vlm.settings import VLMSettings
 from despur.data.dataset import Dataset, Sample
 from despur.errors import DespurError
+from despur.shortcuts.attributes.vlm.ask import ask_attributes, count_requests
+from despur.shortcuts.attributes.vlm.settings import VLMSettings
 
 CORE = {"landbird": ["beak", "wings"], "waterbird": ["beak", "wings"]}
 NONCORE = {"landbird": ["forest", "desert"], "waterbird": ["water"]}
@@ -52,7 +52,7 @@ def ask(server, dataset, encoder, monkeypatch):
 
 @pytest.fixture
 def as_openai(server, monkeypatch):
-    monkeypatch.setattr("despur.attributes.vlm.settings.OPENAI_URL", server.url)
+    monkeypatch.setattr("despur.shortcuts.attributes.vlm.settings.OPENAI_URL", server.url)
     monkeypatch.setenv("OPENAI_API_KEY", "sk-for-openai")
 
 
@@ -80,7 +80,7 @@ def test_short_questions_where_a_schema_is_ignored_or_rejected(server, ask, data
 
 
 def test_short_questions_where_json_mode_hangs(server, ask, monkeypatch):
-    monkeypatch.setattr("despur.attributes.vlm.server.RETRIES", 0)
+    monkeypatch.setattr("despur.shortcuts.attributes.vlm.server.RETRIES", 0)
     server.intercept = lambda body: "response_format" in body and HANG
     assert ask(timeout_seconds=1, concurrency=1) == (CORE, NONCORE)
 
@@ -156,7 +156,7 @@ LASTING_FAULTS = {
 
 @pytest.mark.parametrize("message", LASTING_FAULTS)
 def test_a_lasting_fault_is_named_and_finished_work_is_kept(server, ask, monkeypatch, message):
-    monkeypatch.setattr("despur.attributes.vlm.server.RETRIES", 1)
+    monkeypatch.setattr("despur.shortcuts.attributes.vlm.server.RETRIES", 1)
     monkeypatch.setenv("DESPUR_VLM_API_KEY", "sk-secret")
     on_description(server, LASTING_FAULTS[message])
     with pytest.raises(DespurError, match=message) as raised:
@@ -204,7 +204,7 @@ def test_a_server_without_vision_is_found_before_any_training_image_is_sent(serv
 
 
 def test_a_wrong_path_and_a_stopped_server_are_named(server, ask, monkeypatch):
-    monkeypatch.setattr("despur.attributes.vlm.server.RETRIES", 0)
+    monkeypatch.setattr("despur.shortcuts.attributes.vlm.server.RETRIES", 0)
     with pytest.raises(DespurError, match="ends in /v1"):
         ask(base_url=server.url.removesuffix("/v1"))
     with serving() as stopped:

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from despur.attributes.vlm.parsing import MAX_CHARACTERS
 from despur.files import shipped
+from despur.shortcuts.attributes.vlm.parsing import MAX_CHARACTERS
 
 SPLIT_FILES = {
     "caltech101": "Caltech101",

@@ -19,7 +19,7 @@ def audit(
     subject: Annotated[str | None, typer.Option(help="The column whose images count as one.")] = None,
 ) -> None:
     """Name the attributes on which any classifier's errors gather."""
-    from despur.pipeline.audit import audit
+    from despur.experiment.audit import audit
     from despur.report.audit import audit_verdict
 
     result = audit(

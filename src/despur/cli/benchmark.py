@@ -26,8 +26,8 @@ def benchmark(
         raise DespurError(f"--seeds is {seeds!r}. Write whole numbers, such as 1,2,3.")
     if malformed := [pair for pair in overrides or () if "=" not in pair]:
         raise DespurError(f"--set {malformed[0]} has no value. Write it as KEY=VALUE.")
-    from despur.coop.benchmark import run_benchmark
-    from despur.coop.config import read_pairs
+    from despur.compat.coop.benchmark import run_benchmark
+    from despur.compat.coop.config import read_pairs
 
     values = {"DATASET.ROOT": str(root), "DATASET.NUM_SHOTS": shots}
     values |= read_pairs([word for pair in overrides or () for word in pair.split("=", 1)])

@@ -24,9 +24,9 @@ def embeddings(
     """Rate the risk of a shortcut in your own embeddings, and train a GroupDRO head on them."""
     from safetensors.torch import save
 
+    from despur.experiment.ownership import Outputs
     from despur.files import write_bytes, write_json
     from despur.groupdro import GroupDROConfig, GroupDRODetector
-    from despur.pipeline.ownership import Outputs
 
     outputs = Outputs(out, "despur embeddings") if out else None
     if outputs:

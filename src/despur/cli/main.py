@@ -9,7 +9,7 @@ from despur.cli.embeddings import embeddings
 from despur.cli.predict import ManyClasses, predict
 from despur.cli.run import demo, run, scan, stage_command
 from despur.errors import plain_errors
-from despur.pipeline.settings import STAGES
+from despur.experiment.settings import STAGES
 
 app = typer.Typer(
     help="Find the shortcuts an image classifier learns, name them in words, and train them out.",

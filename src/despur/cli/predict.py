@@ -36,8 +36,8 @@ def predict(
 ) -> None:
     """Classify images with a run's model."""
     from despur.data.tables import table_text, write_table
-    from despur.pipeline.classifier import Prediction, load
-    from despur.pipeline.ownership import Outputs
+    from despur.experiment.classifier import Prediction, load
+    from despur.experiment.ownership import Outputs
 
     if out:
         outputs = Outputs(out.parent, "despur predict")

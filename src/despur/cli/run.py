@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from despur.errors import DespurError
+from despur.experiment.settings import NOT_IN_A_SCAN, STAGES, RunSettings
 from despur.grades import GRADES, Grade
-from despur.pipeline.settings import NOT_IN_A_SCAN, STAGES, RunSettings
 from despur.terminal import printable
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def _run(
     settings = RunSettings(**given)
     if dry_run:
         return _count_requests(out, data, settings.as_json())
-    from despur.pipeline.run import run
+    from despur.experiment.run import run
 
     return _summarise(run(data, out, **given).content, out, fail_on)
 
@@ -82,7 +82,7 @@ def _scan(
     """Find and grade the shortcuts in a dataset, without training a model."""
     if dry_run:
         return _count_requests(out, data, RunSettings(**_given(options)).as_json())
-    from despur.pipeline.run import scan
+    from despur.experiment.run import scan
 
     return _summarise(scan(data, out, **_given(options)).content, out, fail_on)
 
@@ -101,7 +101,7 @@ def stage_command(stage: str) -> Callable[..., None]:
         folder, data = (out, path) if out else (path, None)
         if dry_run:
             return _count_requests(folder, data, _given(options))
-        from despur.pipeline.run import run_stage
+        from despur.experiment.run import run_stage
 
         if content := run_stage(stage, folder, data, **_given(options)):
             return _summarise(content, folder)
@@ -116,7 +116,7 @@ def demo(
     backbone: Annotated[str, typer.Option(help="A CLIP model's name, or a folder of weights.")] = "ViT-B/32",
 ) -> None:
     """Run everything on a small synthetic dataset with a planted shortcut."""
-    from despur.pipeline.demo import demo
+    from despur.experiment.demo import demo
 
     _summarise(demo(out, backbone).content, out / "run")
 
@@ -126,8 +126,8 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _count_requests(out: Path, data: Path | None, options: dict[str, Any]) -> None:
-    from despur.attributes.vlm.ask import count_requests
-    from despur.pipeline.run import stage_material
+    from despur.experiment.run import stage_material
+    from despur.shortcuts.attributes.vlm.ask import count_requests
 
     material = stage_material(out, data, options)
     if not (vlm := material.settings.vlm_settings):

@@ -8,12 +8,12 @@ from itertools import cycle
 import torch
 from torch import Tensor
 
-from despur.attributes.vocabulary import class_means
 from despur.backbone.clip import Backbone
 from despur.backbone.encoder import WHOLE, Encoder
 from despur.backbone.object_views import ObjectBackbone, ObjectViews, surrounding_patches
 from despur.backbone.views import CORNERS, MIDDLE
 from despur.data.dataset import Dataset, Sample
+from despur.shortcuts.attributes.vocabulary import class_means
 from despur.training.folds import UNUSED, assign_folds
 
 # The attention on a patch of the surroundings, beside the average patch: about 0.3 for objects, and 0.65 for textures.

@@ -10,7 +10,7 @@ import torch
 from scipy.stats import false_discovery_control, hypergeom
 from torch import Tensor
 
-from despur.attributes.vocabulary import excess
+from despur.shortcuts.attributes.vocabulary import excess
 from despur.shortcuts.suspect import UNKNOWN, Suspect
 
 LEVEL = 0.05  # the share of false discoveries that is put up with

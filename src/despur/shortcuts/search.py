@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from torch import Tensor
 
-from despur.attributes.spurious import Attributes
 from despur.errors import DespurError
 from despur.names import loose
+from despur.shortcuts.attributes.spurious import Attributes
 from despur.shortcuts.findings import Finding, grade_links, gravest_first, to_train_against
 from despur.shortcuts.harm import HarmTest
 from despur.shortcuts.images import Images

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from despur.attributes.vocabulary import attribute_vectors, load_vocabulary
 from despur.backbone.clip import Backbone
+from despur.shortcuts.attributes.vocabulary import attribute_vectors, load_vocabulary
 from despur.shortcuts.images import Images
 
 GLIMPSED = 1.5

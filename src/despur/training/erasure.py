@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from despur.training.learners.base import Learner
+from despur.learners.base import Learner
 
 # What it costs to use a direction, beside a cost of 1 for any other.
 _ERASED, _DAMPED = 1000.0, 30.0

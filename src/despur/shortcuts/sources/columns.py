@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import torch
 
-from despur.attributes.vocabulary import PART_OF_CLASS, attribute_vectors, standard_scores
 from despur.names import is_meaningless, loose, name_to_words
+from despur.shortcuts.attributes.vocabulary import PART_OF_CLASS, attribute_vectors, standard_scores
 from despur.shortcuts.images import Images
 from despur.shortcuts.links import count_table
 from despur.shortcuts.suspect import Suspect, Unchecked, from_measure, from_texts

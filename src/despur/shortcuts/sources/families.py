@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from despur.attributes.vocabulary import class_means
 from despur.files import read_yaml
+from despur.shortcuts.attributes.vocabulary import class_means
 from despur.shortcuts.images import Images
 from despur.shortcuts.suspect import UNKNOWN, Place, Suspect, Unchecked
 from despur.shortcuts.words import cells_seen

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from despur.attributes.vocabulary import attribute_vectors, excess, load_vocabulary
+from despur.shortcuts.attributes.vocabulary import attribute_vectors, excess, load_vocabulary
 from despur.shortcuts.images import Images
 from despur.shortcuts.suspect import Suspect, Unchecked
 from despur.shortcuts.words import prominence

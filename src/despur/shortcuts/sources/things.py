@@ -6,8 +6,8 @@ from functools import partial
 
 import torch
 
-from despur.attributes.spurious import Attributes
-from despur.attributes.vocabulary import (
+from despur.shortcuts.attributes.spurious import Attributes
+from despur.shortcuts.attributes.vocabulary import (
     PART_OF_CLASS,
     STYLINGS,
     attribute_vectors,

@@ -1,0 +1,1 @@
+"""Translators from other projects' interfaces. They hold no training logic."""

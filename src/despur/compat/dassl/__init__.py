@@ -1,0 +1,1 @@
+"""The same stages, driven by Dassl. Only `trainers` and `engine` need Dassl itself."""

@@ -1,0 +1,1 @@
+"""ShortKit's GroupDRO detector for embeddings."""
