@@ -1,5 +1,6 @@
 """Reading a dataset in whichever layout it has."""
 
+import os
 from pathlib import Path
 
 from despur.data.benchmarks import benchmark_in, benchmarks_under, load_benchmark
@@ -14,6 +15,11 @@ from despur.data.words import find_words_file, with_words
 from despur.errors import DespurError
 
 _LAYOUTS = "Give a folder with one subfolder for each class, or a CSV file with the columns path and label."
+
+
+def data_path(data: object) -> Path | None:
+    """Where `data` can be read again from, or None for an object in memory."""
+    return absolute(os.fsdecode(data)) if isinstance(data, str | os.PathLike) else None
 
 
 def load_dataset(
