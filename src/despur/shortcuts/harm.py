@@ -69,12 +69,5 @@ class HarmTest:
         return self._logits[key]
 
     def _problem(self, links: Sequence[Link]) -> HeadProblem:
-        images, labels = self._images, self._images.labels
-        return HeadProblem(
-            {"whole": images.whole[: len(labels)]},
-            labels,
-            images.class_vectors,
-            images.backbone.logit_scale,
-            joint_contexts(links, labels)[0],
-            [link.suspect.values for link in links],
-        )
+        contexts = joint_contexts(links, self._images.labels)[0]
+        return self._images.whole_problem(contexts, [link.suspect.values for link in links])

@@ -15,6 +15,7 @@ from despur.backbone.views import CORNERS, MIDDLE
 from despur.data.dataset import Dataset, Sample
 from despur.shortcuts.attributes.vocabulary import class_means
 from despur.training.folds import UNUSED, assign_folds
+from despur.training.head_fit import HeadProblem
 
 # The attention on a patch of the surroundings, beside the average patch: about 0.3 for objects, and 0.65 for textures.
 _MOST_ATTENTION_AROUND = 0.5
@@ -82,6 +83,13 @@ class Images:
     @cached_property
     def class_vectors(self) -> Tensor:
         return self.backbone.encode_texts(self.dataset.class_prompts)
+
+    def whole_problem(self, contexts: Tensor | None = None, values: Sequence[Tensor] = ()) -> HeadProblem:
+        """A head on the training images' whole view. It may balance `contexts`, and erase each of `values`."""
+        labels = self.labels
+        contexts = torch.zeros_like(labels) if contexts is None else contexts
+        views = {"whole": self.whole[: len(labels)]}
+        return HeadProblem(views, labels, self.class_vectors, self.backbone.logit_scale, contexts, values)
 
     @property
     def is_scenery(self) -> bool:
