@@ -3,23 +3,29 @@
 from importlib import import_module
 from typing import Any
 
-# Resolved on first use, so that importing despur does not import torch.
+# Resolved on first use, so that importing despur does not import torch. After a colon is the name at home.
 _HOMES = {
     "BlurFlips": "despur.shortcuts.groups.blur_flip",
     "DespurError": "despur.errors",
     "GroupBalancedSampler": "despur.training.sampling",
     "GroupDROLoss": "despur.training.group_dro",
     "GroupDROSettings": "despur.training.group_dro",
+    "Images": "despur.shortcuts.images",
     "SASLoss": "despur.training.sas",
     "ShortcutDetector": "despur.compat.shortkit.shortcut_detector",
+    "Suspect": "despur.shortcuts.suspect",
+    "Unchecked": "despur.shortcuts.suspect",
     "audit": "despur.experiment.audit",
     "demo": "despur.experiment.demo",
     "detect_blur_flips": "despur.shortcuts.groups.blur_flip",
     "generate_linear_shortcut": "despur.compat.shortkit.synthetic",
     "load": "despur.experiment.classifier",
+    "register_source": "despur.shortcuts.sources.registry",
     "run": "despur.experiment.run",
     "run_stage": "despur.experiment.run",
     "scan": "despur.experiment.run",
+    "suspect_from_measure": "despur.shortcuts.suspect:from_measure",
+    "suspect_from_texts": "despur.shortcuts.suspect:from_texts",
 }
 __all__ = list(_HOMES)
 
@@ -27,4 +33,5 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'despur' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    module, _, own_name = _HOMES[name].partition(":")
+    return getattr(import_module(module), own_name or name)

@@ -1,6 +1,7 @@
 """A finding as plain data: its figures for results.json, and the images that show it for the report."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -30,7 +31,7 @@ def summary_of(finding: Finding, class_names: Sequence[str], is_treated: bool) -
         "classes": [class_names[label] for label in _strongest_classes(finding)],
         "images": int(link.counts.sum()),
         "against": finding.against,
-        "harm": harm and {"before": harm.before, "after": harm.after, "p_value": harm.p_value},
+        "harm": asdict(harm) if harm and harm.p_value is not None else None,
         "twin_of": finding.twin_of,
         "treated": is_treated,
     }

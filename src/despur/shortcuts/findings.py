@@ -81,7 +81,7 @@ def to_train_against(findings: Sequence[Finding], test: HarmTest) -> list[Findin
     for finding in (finding for finding in findings if finding.grade == "harmful"):
         if len(harmful) < _MOST_TREATED and not (harmful and finding.twin_of):
             added = test(finding.link, [each.link for each in harmful])
-            if not harmful or _is_harm(added, added.p_value):
+            if not harmful or _is_harm(added, added.counted_p_value):
                 harmful.append(finding)
     confounded = [finding for finding in findings if finding.grade == "confounded"]
     confounded.sort(key=lambda finding: not finding.link.suspect.is_visible)  # nothing can be done about a file's size
@@ -98,13 +98,13 @@ def _measure(links: list[Link], test: HarmTest) -> tuple[dict[Link, Harm], list[
     # A strong link in a few of many classes is as much worth testing as a broad one.
     tested = links[:_MOST_TESTED] + sorted(links[_MOST_TESTED:], key=lambda link: -link.strength)[: _MOST_TESTED // 2]
     harms = {link: test(link) for link in tested}
-    adjusted = false_discovery_control([each.p_value for each in harms.values()]) if harms else ()
+    adjusted = false_discovery_control([each.counted_p_value for each in harms.values()]) if harms else ()
     harmful = [link for link, p_value in zip(tested, adjusted, strict=True) if _is_harm(harms[link], p_value)]
     if harmful:
         # A model that is denied one shortcut falls back on the next, which may show its harm only then.
         worst = max(harmful, key=lambda link: harms[link].gain)
         for link in [link for link in tested if link not in harmful and harms[link].gain > 0][:_MOST_TREATED]:
-            if _is_harm(added := test(link, [worst]), added.p_value * len(tested)):
+            if _is_harm(added := test(link, [worst]), added.counted_p_value * len(tested)):
                 harms[link] = added
                 harmful.append(link)
     return harms, harmful

@@ -12,17 +12,13 @@ from despur.shortcuts.findings import Finding, grade_links, gravest_first, to_tr
 from despur.shortcuts.harm import HarmTest
 from despur.shortcuts.images import Images
 from despur.shortcuts.links import Link, beside_the_class, find_links, joint_contexts, really_seen
-from despur.shortcuts.sources.columns import group_column, table_columns
-from despur.shortcuts.sources.families import word_families
-from despur.shortcuts.sources.files import file_facts
-from despur.shortcuts.sources.pixels import pixel_measures
-from despur.shortcuts.sources.surroundings import surroundings
+from despur.shortcuts.sources.registry import SOURCES as SOURCES
+from despur.shortcuts.sources.registry import registered_suspects
 from despur.shortcuts.sources.things import ATTRIBUTES, attribute_suspects, things
 from despur.shortcuts.sources.typed import YOUR_WORDS, typed_suspects
 from despur.shortcuts.suspect import Suspect, Unchecked
 from despur.terminal import say
 
-SOURCES = (table_columns, group_column, surroundings, word_families, pixel_measures, file_facts)
 _MOST_WORDS = 5
 
 
@@ -32,7 +28,6 @@ class Requests:
     noncore: Attributes = field(default_factory=dict)
     suspects: Sequence[str] = ()  # the user's words, or a built-in suspect that they say is no part of the class
     ignored: Sequence[str] = ()
-    added: Sequence[str] = ()  # to the spurious attributes, by the user
     others: Sequence[Suspect] = ()
 
 
@@ -44,6 +39,7 @@ class Shortcuts:
     not_checked: dict[str, str]  # with the reasons
     part_of_class: list[str]  # suspects that go with a class, but are part of it or restate it
     test: HarmTest
+    gathered: list[Suspect | Unchecked]  # with `test`, it spares a second search the work of the first
 
     def contexts(self, labels: Tensor) -> list[str]:
         """Of the first `len(labels)` images, under the treated findings."""
@@ -58,9 +54,30 @@ class Shortcuts:
 
 
 def find_shortcuts(images: Images, requests: Requests) -> Shortcuts:
-    suspects, unchecked = _gather(images, requests)
+    return _test_all(_gather(images, requests), images, requests, HarmTest(images))
+
+
+def with_edits(found: Shortcuts, images: Images, requests: Requests, spurious: Attributes) -> Shortcuts:
+    """Words that the user added become suspects. A finding whose words they removed is reported, but left alone."""
+    before, listed = found.spurious(images.dataset.class_names), {word for own in spurious.values() for word in own}
+    if before == spurious:
+        return found
+    known = {word for finding in found.findings for own in finding.words.values() for word in own}
+    if added := sorted(listed - known):
+        gathered = [*found.gathered, *things(images, added, YOUR_WORDS, is_asked=True)]
+        found = _test_all(gathered, images, requests, found.test)
+
+    def is_wanted(finding: Finding) -> bool:
+        suspect, words = finding.link.suspect, {word for own in finding.words.values() for word in own}
+        return not suspect.verdict_only and bool(words & listed or not (words and suspect.is_visible))
+
+    return replace(found, treated=to_train_against(list(filter(is_wanted, found.findings)), found.test))
+
+
+def _test_all(gathered: list[Suspect | Unchecked], images: Images, requests: Requests, test: HarmTest) -> Shortcuts:
+    found = list(_without_ignored([*gathered, *_new_attributes(images, requests, gathered)], requests.ignored))
+    suspects, part_of_class = [each for each in found if isinstance(each, Suspect)], list[str]()
     say(f"Testing {len(suspects):,} suspects")
-    test, part_of_class = HarmTest(images), list[str]()
 
     def grade(tried: list[Suspect]) -> list[Finding]:
         links = []
@@ -78,25 +95,9 @@ def find_shortcuts(images: Images, requests: Requests) -> Shortcuts:
         grade([each for each in suspects if each.verdict_only]),
     )
     checked = list(dict.fromkeys(each.name for each in suspects))
-    not_checked = {each.name: each.why for each in unchecked if each.name not in checked}
+    not_checked = {each.name: each.why for each in found if isinstance(each, Unchecked) and each.name not in checked}
     treated = to_train_against(findings, test)
-    return Shortcuts(gravest_first(findings + of_groups), treated, checked, not_checked, part_of_class, test)
-
-
-def with_edits(found: Shortcuts, images: Images, requests: Requests, spurious: Attributes) -> Shortcuts:
-    """Words that the user added become suspects. A finding whose words they removed is reported, but left alone."""
-    before, listed = found.spurious(images.dataset.class_names), {word for own in spurious.values() for word in own}
-    if before == spurious:
-        return found
-    known = {word for finding in found.findings for own in finding.words.values() for word in own}
-    if added := sorted(listed - known):
-        found = find_shortcuts(images, replace(requests, added=added))
-
-    def is_wanted(finding: Finding) -> bool:
-        suspect, words = finding.link.suspect, {word for own in finding.words.values() for word in own}
-        return not suspect.verdict_only and bool(words & listed or not (words and suspect.is_visible))
-
-    return replace(found, treated=to_train_against(list(filter(is_wanted, found.findings)), found.test))
+    return Shortcuts(gravest_first(findings + of_groups), treated, checked, not_checked, part_of_class, test, gathered)
 
 
 def _restyles_the_same(link: Link, links: list[Link]) -> bool:
@@ -109,30 +110,28 @@ def _restyles_the_same(link: Link, links: list[Link]) -> bool:
 
 
 def _gather(images: Images, requests: Requests) -> tuple[list[Suspect], list[Unchecked]]:
-    found: list[Suspect | Unchecked] = [each for source in SOURCES for each in source(images)]
-    found += requests.others
+    found = [*registered_suspects(images), *requests.others]
     asked = {loose(text): text for text in requests.suspects}
     built_in = {loose(each.name) for each in found if isinstance(each, Suspect)}
     found = [
         replace(each, inherent=False) if isinstance(each, Suspect) and loose(each.name) in asked else each
         for each in found
     ]
-    found += typed_suspects(images, [text for key, text in asked.items() if key not in built_in])
-    found += things(images, requests.added, YOUR_WORDS, is_asked=True) if requests.added else ()
-    # "man" would only repeat the family that has it.
+    return [*found, *typed_suspects(images, [text for key, text in asked.items() if key not in built_in])]
+
+
+def _new_attributes(
+    images: Images, requests: Requests, gathered: list[Suspect | Unchecked]
+) -> Iterator[Suspect | Unchecked]:
+    """They are not kept between searches, as there may be thousands. "man" would only repeat the family that has it."""
     taken = {
         loose(name)
-        for each in found
+        for each in gathered
         if isinstance(each, Suspect) and each.directions is not None
         for name in each.value_names
     }
-    found += (
-        each for each in attribute_suspects(images, requests.core, requests.noncore) if loose(each.name) not in taken
-    )
-    found = list(_without_ignored(found, requests.ignored))
-    return [each for each in found if isinstance(each, Suspect)], [
-        each for each in found if isinstance(each, Unchecked)
-    ]
+    attributes = attribute_suspects(images, requests.core, requests.noncore)
+    return (each for each in attributes if loose(each.name) not in taken)
 
 
 def _without_ignored(found: list[Suspect | Unchecked], ignored: Sequence[str]) -> Iterator[Suspect | Unchecked]:

@@ -1,7 +1,7 @@
 """A suspect is anything that has a value for each image, and might stand in for the class."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ import torch
 from sklearn.tree import DecisionTreeClassifier
 from torch import Tensor
 
+from despur.errors import DespurError
 from despur.shortcuts.images import Images
 from despur.training.folds import UNUSED
 
@@ -53,13 +54,14 @@ class Unchecked:
     why: str
 
 
-def from_texts(name: str, source: str, texts: Sequence[str], **details: Any) -> Suspect:
-    """A value for each text. Empty texts are unknown, and the rarest are pooled."""
-    names = [text for text, _ in Counter(filter(None, texts)).most_common(_MOST_VALUES)]
+def from_texts(name: str, source: str, texts: Iterable[object], **details: Any) -> Suspect:
+    """A value for each text. None and empty texts are unknown, and the rarest are pooled."""
+    cells = ["" if text is None else str(text) for text in texts]
+    names = [text for text, _ in Counter(filter(None, cells)).most_common(_MOST_VALUES)]
     numbers = {text: number for number, text in enumerate(names)} | {"": UNKNOWN}
-    values = torch.tensor([numbers.get(text, len(names)) for text in texts])
+    values = torch.tensor([numbers.get(text, len(names)) for text in cells], dtype=torch.long)
     words: list[list[str] | None] = [[name] for name in names]
-    if values.max() == len(names):
+    if (values == len(names)).any():
         names, words = [*names, "others"], [*words, None]
     return Suspect(name, source, values, names or ["none"], words or [None], **details)
 
@@ -67,7 +69,7 @@ def from_texts(name: str, source: str, texts: Sequence[str], **details: Any) -> 
 def from_measure(
     name: str,
     source: str,
-    measure: Tensor,
+    measure: Tensor | np.ndarray | Sequence[float],
     images: Images,
     words: tuple[str | None, str | None] | None = None,
     unit: str = "",
@@ -77,13 +79,13 @@ def from_measure(
 
     `words` name the lowest and the highest range; None is the lack of the other. Otherwise their ends do.
     """
+    measure = torch.as_tensor(measure, dtype=torch.double)
+    check_one_for_each(name, measure, images)
     sample = (images.is_independent & (images.folds != UNUSED)).nonzero()[:, 0]
     tried = cuts = _best_cuts(measure[sample], images.labels[sample])
     if words and None in words:  # something is there or is not, and only the outer cut says which
         cuts = cuts[-1:] if words[1] else cuts[:1]
-    values = torch.bucketize(measure.double(), torch.tensor(cuts, dtype=torch.double)).masked_fill(
-        measure.isnan(), UNKNOWN
-    )
+    values = torch.bucketize(measure, torch.tensor(cuts, dtype=torch.double)).masked_fill(measure.isnan(), UNKNOWN)
     names = named = [_range_name(measure[values == value], unit) for value in range(len(cuts) + 1)]
     if words and cuts:
         named = [words[0] or "", *[""] * (len(cuts) - 1), words[1] or ""]
@@ -93,13 +95,21 @@ def from_measure(
     return Suspect(name, source, values, names, listed, clarity, tries=_TRIES_PER_CUT ** len(tried), **details)
 
 
+def check_one_for_each(name: str, values: Tensor, images: Images) -> None:
+    if values.shape != (len(images.paths),):
+        raise DespurError(
+            f"The suspect {name!r} has values of the shape {list(values.shape)}. "
+            f"Give one for each of the {len(images.paths):,} `images.paths`."
+        )
+
+
 def _best_cuts(measure: Tensor, labels: Tensor) -> list[float]:
     known = ~measure.isnan()
     if min(len(labels[known].unique()), len(measure[known].unique())) < 2:
         return []
     classes = labels[known].numpy()
     # Ranks, since the tree works in float32.
-    levels, ranks = np.unique(measure[known].double().numpy(), return_inverse=True)
+    levels, ranks = np.unique(measure[known].numpy(), return_inverse=True)
     grower = DecisionTreeClassifier(criterion="entropy", max_leaf_nodes=3, random_state=0)
     tree = grower.fit(ranks[:, None], classes, 1 / np.bincount(classes)[classes]).tree_
     left_over, nodes = tree.impurity * tree.weighted_n_node_samples, np.flatnonzero(tree.children_left > 0)

@@ -27,19 +27,33 @@ class Bar:
     margin: float = 1e-9
 
 
-class Trials:
+class HeldOutRows:
     """Each class counts alike, and within it each of `contexts`. `counted` [images] picks those that count at all."""
 
-    def __init__(self, problem: HeadProblem, folds: Tensor, contexts: Tensor, counted: Tensor | None = None) -> None:
+    def __init__(self, labels: Tensor, folds: Tensor, contexts: Tensor, counted: Tensor | None = None) -> None:
         is_counted = torch.ones(len(folds), dtype=torch.bool) if counted is None else counted
-        self.problem = problem
         every = splits(folds)
         enough = every[: math.ceil(_ENOUGH_HELD_OUT / max([1, *(len(held) for _, held in every)]))]
         self._splits = [(trained, held[is_counted[held]]) for trained, held in enough]
         self.rows = torch.cat([folds[:0], *(held for _, held in self._splits)])
-        self.labels, contexts = problem.labels[self.rows], contexts[self.rows]
+        self.labels, contexts = labels[self.rows], contexts[self.rows]
         self.groups = group_numbers(self.labels, contexts) if len(self.rows) else self.rows
         self.weights = balancing_weights(self.labels, contexts) if len(self.rows) else torch.empty(0)
+
+    def difference(self, gains: Tensor) -> Difference:
+        """The mean of paired `gains` [rows]. Groups' sizes are fixed, so only the spread within them adds error."""
+        sizes = self.groups.bincount()
+        # A tiny group says little of its own spread, so less of its mean is taken out.
+        means = self.groups.bincount(gains) / sizes * (sizes - 1) / (sizes + 1)
+        return Difference(float(gains @ self.weights), float(((gains - means[self.groups]) * self.weights).norm()))
+
+
+class Trials(HeldOutRows):
+    """Each recipe is fitted once for each fold, and scored on the rows that the fold holds out."""
+
+    def __init__(self, problem: HeadProblem, folds: Tensor, contexts: Tensor, counted: Tensor | None = None) -> None:
+        super().__init__(problem.labels, folds, contexts, counted)
+        self.problem = problem
         self._logits: dict[Recipe, Tensor] = {}
 
     def logits(self, recipe: Recipe) -> Tensor:
@@ -64,13 +78,6 @@ class Trials:
                 kept = torch.isin(swaps.sources, held)
                 correct.append(head(swaps.views, kept).argmax(1) == problem.labels[swaps.sources[kept]])
         return float(torch.cat(correct).mean())
-
-    def difference(self, gains: Tensor) -> Difference:
-        """The mean of paired `gains` [rows]. Groups' sizes are fixed, so only the spread within them adds error."""
-        sizes = self.groups.bincount()
-        # A tiny group says little of its own spread, so less of its mean is taken out.
-        means = self.groups.bincount(gains) / sizes * (sizes - 1) / (sizes + 1)
-        return Difference(float(gains @ self.weights), float(((gains - means[self.groups]) * self.weights).norm()))
 
     def first_unbeaten(self, candidates: Sequence[Recipe], bar: Bar) -> Recipe:
         """The first that the most accurate does not beat."""
