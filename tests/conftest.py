@@ -16,20 +16,20 @@ TINY_CLIP = {
 }
 
 
-def save_random_clip(folder, config=TINY_CLIP, seed=0):
+def save_random_clip(folder, config=TINY_CLIP, seed=0, custom_text=False):
     import open_clip
     import torch
     from safetensors.torch import save_file
 
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        weights = open_clip.CLIP(**config).state_dict()
+        weights = (open_clip.CustomTextCLIP if custom_text else open_clip.CLIP)(**config).state_dict()
         for name, tensor in weights.items():
             if name.endswith("bias") or "ln_" in name:  # zeros and ones would hide a dropped term
                 tensor += 0.05 * torch.randn_like(tensor)
     folder.mkdir(parents=True, exist_ok=True)
     save_file(weights, folder / "open_clip_model.safetensors")
-    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config | {"custom_text": custom_text}}))
     return folder
 
 

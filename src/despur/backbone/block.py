@@ -7,6 +7,7 @@ from open_clip.transformer import QuickGELU, ResidualAttentionBlock
 from torch import Tensor, nn
 from torch.nn import functional
 
+from despur.backbone.frozen import keep_frozen
 from despur.backbone.linear import FrozenLinear
 
 _QUICK_GELU_SLOPE = 1.702
@@ -21,19 +22,27 @@ def has_plain_blocks(transformer: Any) -> bool:
     )
 
 
-class FrozenNorm:
-    def __init__(self, norm: nn.LayerNorm, device: torch.device) -> None:
-        self.weight, self.bias, self.eps = norm.weight.to(device), norm.bias.to(device), norm.eps
+class FrozenNorm(nn.Module):
+    weight: Tensor
+    bias: Tensor
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __init__(self, norm: nn.LayerNorm, device: torch.device) -> None:
+        super().__init__()
+        keep_frozen(self, device, weight=norm.weight, bias=norm.bias)
+        self.eps = norm.eps
+
+    def forward(self, x: Tensor) -> Tensor:
         # Only the CPU kernel takes fp32 parameters with a narrower input.
         return functional.layer_norm(x if x.is_cpu else x.float(), x.shape[-1:], self.weight, self.bias, self.eps)
 
 
-class FrozenBlock:
+class FrozenBlock(nn.Module):
     """Of open_clip's or timm's. The residual stream keeps the dtype it arrives in; products run in `dtype`."""
 
+    linear_names = "qkv", "out", "expand", "contract"
+
     def __init__(self, block: Any, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__()
         attention, mlp = block.attn, block.mlp
         if isinstance(block, ResidualAttentionBlock):
             norms, qkv, activation = (
@@ -58,7 +67,7 @@ class FrozenBlock:
         self.expand = FrozenLinear(expand.weight * slope, expand.bias * slope, device, dtype)
         self.contract = FrozenLinear((contract.weight.T * gains[1]).T / slope, contract.bias * gains[1], device, dtype)
 
-    def __call__(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         return self.finish(x, self.attend(self.qkv(self.norm_1(x)), mask))
 
     def attend(self, qkv: Tensor, mask: Tensor | None = None) -> Tensor:

@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from open_clip.transform import PreprocessCfg, image_transform_v2
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from despur.backbone.cache import KEY_BYTES, RowCache
+from despur.backbone.frozen import StockModule, computing_in, own_copy
 from despur.backbone.hardware import choose_device, choose_dtype
-from despur.backbone.image_tower import ImageTower, has_plain_image_tower
+from despur.backbone.image_tower import ImageTower, ImageTrunk, has_plain_image_tower
 from despur.backbone.names import PAPERS_BACKBONE
 from despur.backbone.text_tower import (
     BidirectionalTextTower,
@@ -21,13 +22,18 @@ from despur.backbone.text_tower import (
     has_plain_bidirectional_tower,
     has_plain_text_tower,
 )
-from despur.backbone.timm_tower import TimmTower, is_plain_timm_tower
+from despur.backbone.timm_tower import TimmHead, TimmTower, is_plain_timm_tower
 from despur.backbone.weights import fingerprint_of, load_weights
 from despur.errors import DespurError
 from despur.files import cache_root
 from despur.terminal import progress
 
 _TEXTS_PER_BATCH, _PADDED_TEXTS_PER_BATCH = 256, 16
+
+
+class _UnitLength(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        return functional.normalize(features, dim=-1)
 
 
 class Backbone:
@@ -64,39 +70,47 @@ class Backbone:
         weights = (tensor for name, tensor in self.model.state_dict().items() if not name.startswith("visual."))
         return fingerprint_of(sorted(activations), weights)
 
-    @cached_property
+    @property
     def text_tower(self) -> TextTower:
+        """The caller's own, like `image_tower` and `image_module`: moving it leaves the backbone where it is."""
+        return own_copy(self._text_tower)
+
+    @property
+    def image_tower(self) -> ImageTower:
+        return own_copy(self._image_tower)
+
+    def image_module(self, tuned_blocks: int = 0) -> nn.Module:
+        """`image_encoder`, to hold, move or export. For ONNX, load the backbone in fp32."""
+        return own_copy(self.image_encoder(tuned_blocks))
+
+    @cached_property
+    def _text_tower(self) -> TextTower:
         if not has_plain_text_tower(self.model):
             raise DespurError(f"Prompts cannot be learned on {self.name}'s text tower. Use a head, or ViT-B/16.")
         return TextTower(self.model, self.device, self.dtype)
 
     @cached_property
-    def image_tower(self) -> ImageTower:
+    def _image_tower(self) -> ImageTower:
         if not has_plain_image_tower(self.model.visual):
             raise DespurError(f"{self.name}'s image tower cannot be tuned. Use prompts or a head, or ViT-B/16.")
         return ImageTower(self.model.visual, self.device, self.dtype)
 
-    def image_encoder(self, tuned_blocks: int = 0) -> Callable[[Tensor], Tensor]:
-        """From pixels on the device to unit fp32 features, or to the activations before the last `tuned_blocks`."""
-        if tuned_blocks:
-            tower = self.image_tower
-            if tuned_blocks > len(tower.blocks):
-                raise DespurError(f"{self.name} has {len(tower.blocks)} blocks. Tune at most that many.")
-            return lambda pixels: tower.trunk(pixels, tuned_blocks)
-        encode = self._whole_image_tower
-        return lambda pixels: functional.normalize(encode(pixels), dim=-1)
+    def image_encoder(self, tuned_blocks: int = 0) -> nn.Module:
+        """From normalised pixels to unit fp32 features, or to the activations before the last `tuned_blocks`."""
+        if not tuned_blocks:
+            return self._whole_image_tower
+        if tuned_blocks > (blocks := len(self._image_tower.blocks)):
+            raise DespurError(f"{self.name} has {blocks} blocks. Tune at most that many.")
+        return ImageTrunk(self._image_tower, tuned_blocks)
 
     @cached_property
-    def _whole_image_tower(self) -> Callable[[Tensor], Tensor]:
-        visual = self.model.visual
+    def _whole_image_tower(self) -> nn.Module:
+        visual, place = self.model.visual, (self.device, self.dtype)
         if has_plain_image_tower(visual):
-            return self.image_tower
-        if not is_plain_timm_tower(getattr(visual, "trunk", None)):
-            return self._stock(self.model.to(self.device).encode_image)
-        tower = TimmTower(visual.trunk, self.device, self.dtype)
-        pool = self._stock(lambda tokens: visual.head(visual.trunk.forward_head(tokens)))
-        visual.to(self.device)
-        return lambda pixels: pool(tower.tokens(tower.embed(pixels)))
+            return nn.Sequential(self._image_tower, _UnitLength())
+        if is_plain_timm_tower(getattr(visual, "trunk", None)):
+            return nn.Sequential(TimmTower(visual.trunk, *place), TimmHead(visual, *place), _UnitLength())
+        return nn.Sequential(StockModule(visual, *place), _UnitLength())
 
     @torch.no_grad()
     def encode_texts(self, texts: Sequence[str]) -> Tensor:
@@ -109,7 +123,7 @@ class Backbone:
 
     def _encode_packed(self, texts: list[str]) -> Tensor:
         batches = (texts[start : start + _TEXTS_PER_BATCH] for start in range(0, len(texts), _TEXTS_PER_BATCH))
-        return torch.cat([self.text_tower.encode(self.tokenizer(batch)).cpu() for batch in batches])
+        return torch.cat([self._text_tower.encode(self.tokenizer(batch)).cpu() for batch in batches])
 
     def _encode_padded(self, texts: list[str]) -> Tensor:
         """A tower that reads the padding too spends a third of an image's time on each text, so these are cached."""
@@ -136,14 +150,13 @@ class Backbone:
     def _padded_text_tower(self) -> Callable[[Tensor], Tensor]:
         if has_plain_bidirectional_tower(self.model):
             return BidirectionalTextTower(self.model.text, self.device, self.dtype)
-        return self._stock(self.model.to(self.device).encode_text)
+        model = self.model.to(self.device)
 
-    def _stock(self, encode: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-        def run(inputs: Tensor) -> Tensor:
-            with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
-                return encode(inputs.to(self.device)).float()
+        def encode(tokens: Tensor) -> Tensor:
+            with computing_in(self.device, self.dtype):
+                return model.encode_text(tokens.to(self.device)).float()
 
-        return run
+        return encode
 
 
 def load_backbone(

@@ -4,7 +4,6 @@ Each view is a pass that is given only its own patches. Picking patches out of o
 the object into the surroundings.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,12 +12,13 @@ from typing import Any
 import timm
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.transforms.functional import normalize, to_tensor
+from torchvision.transforms.functional import to_tensor
 
 from despur.backbone.clip import Backbone
 from despur.backbone.encoder import Encoder
+from despur.backbone.frozen import keep_frozen, own_copy
 from despur.backbone.names import local_weights
 from despur.backbone.timm_tower import TimmTower, is_plain_timm_tower
 from despur.backbone.weights import SkipRandomInit, fingerprint_of
@@ -35,6 +35,40 @@ class ObjectViews:
     object: Tensor  # [images, dim], unit length
     attention: Tensor  # [images, patches]
     surroundings: Tensor  # [images, dim]; it has no columns if it was not asked for
+
+
+class _Normalisation(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, model: Any, device: torch.device) -> None:
+        super().__init__()
+        mean, std = (torch.tensor(model.pretrained_cfg[name]).view(-1, 1, 1) for name in ("mean", "std"))
+        keep_frozen(self, device, mean=mean, std=std)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return (pixels - self.mean) / self.std
+
+
+class ObjectTower(nn.Module):
+    """From pixels between 0 and 1 to the rows that `ObjectBackbone.split` takes."""
+
+    def __init__(
+        self, finder: TimmTower, reader: TimmTower, normalisations: list[_Normalisation], with_surroundings: bool
+    ) -> None:
+        super().__init__()
+        self.finder, self.reader, self.with_surroundings = finder, reader, with_surroundings
+        self.normalisations = nn.ModuleList(normalisations)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        finder, reader = self.finder, self.reader
+        found, read = (normalise(pixels) for normalise in self.normalisations)
+        attention = _smoothed(finder.class_token(finder.embed(found))[1])
+        views = [reader.class_token(reader.embed(read, object_patches(attention)))[0]]
+        if self.with_surroundings:
+            views.append(finder.class_token(finder.embed(found, surrounding_patches(attention)))[0])
+        first, *others = (functional.normalize(view, dim=1) for view in views)
+        return torch.cat([first, attention, *others], 1)
 
 
 @dataclass
@@ -74,22 +108,13 @@ class ObjectBackbone:
     def split(self, rows: Tensor) -> ObjectViews:
         return ObjectViews(*rows.split(self._widths, 1))
 
-    def image_encoder(self, tuned_blocks: int = 0) -> Callable[[Tensor], Tensor]:
-        finder, reader = self._towers
+    def image_encoder(self, tuned_blocks: int = 0) -> ObjectTower:
+        normalisations = [_Normalisation(model, self.device) for model in (self.finder, self.reader)]
+        return ObjectTower(*self._towers, normalisations, self.with_surroundings)
 
-        def encode(pixels: Tensor) -> Tensor:
-            found, read = (
-                normalize(pixels, model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
-                for model in (self.finder, self.reader)
-            )
-            attention = _smoothed(finder.class_token(finder.embed(found))[1])
-            views = [reader.class_token(reader.embed(read, object_patches(attention)))[0]]
-            if self.with_surroundings:
-                views.append(finder.class_token(finder.embed(found, surrounding_patches(attention)))[0])
-            first, *others = (functional.normalize(view, dim=1) for view in views)
-            return torch.cat([first, attention, *others], 1)
-
-        return encode
+    def image_module(self) -> ObjectTower:
+        """`image_encoder`, to hold, move or export. For ONNX, load the backbone in fp32."""
+        return own_copy(self.image_encoder())
 
     @cached_property
     def _towers(self) -> tuple[TimmTower, TimmTower]:

@@ -4,10 +4,8 @@ Padding is dropped, a beginning that prompts share is computed once, and the las
 """
 
 import math
-from copy import deepcopy
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from open_clip import CLIP
@@ -15,13 +13,13 @@ from open_clip.transformer import TextTransformer
 from torch import Tensor, nn
 
 from despur.backbone.block import FrozenBlock, FrozenNorm, has_plain_blocks
+from despur.backbone.frozen import StockModule, keep_frozen
 
 # Attention grows with the square of this, while each row pays for the shared prefix once.
 _TOKENS_PER_ROW = 256
 
 
-@dataclass(frozen=True)
-class Packing:
+class Packing(NamedTuple):
     """Sorted prompts laid end to end in rows. Within a row, each leaves out what it shares with the one before."""
 
     prompts: Tensor  # [rows, tokens], the prompt that a token comes from
@@ -40,17 +38,33 @@ def has_plain_text_tower(model: Any) -> bool:
     )
 
 
-class TextTower:
+class TextTower(nn.Module):
+    token_embeddings: Tensor
+    position_embeddings: Tensor
+    projection: Tensor
+
     def __init__(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
-        self.device, self.dtype = device, dtype
-        self.token_embeddings: Tensor = model.token_embedding.weight
-        self.position_embeddings: Tensor = model.positional_embedding.to(device)
-        self.blocks = [FrozenBlock(block, device, dtype) for block in model.transformer.resblocks]
+        super().__init__()
+        self.blocks: Any = nn.ModuleList(FrozenBlock(block, device, dtype) for block in model.transformer.resblocks)
         self.final_norm = FrozenNorm(model.ln_final, device)
-        self.projection: Tensor = model.text_projection.to(device)
+        keep_frozen(
+            self,
+            device,
+            token_embeddings=model.token_embedding.weight,
+            position_embeddings=model.positional_embedding,
+            projection=model.text_projection,
+        )
+
+    @property
+    def device(self) -> torch.device:
+        return self.projection.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.blocks[0].out.dtype
 
     def embed(self, tokens: Tensor) -> Tensor:
-        return self.token_embeddings[tokens].to(self.device)
+        return self.token_embeddings[tokens.to(self.device)]
 
     def pack(self, keys: list[list[int]]) -> Packing:
         """A key for each token up to and with the end token. Prompts are the same as far as their keys are."""
@@ -76,7 +90,7 @@ class TextTower:
         flat_ends = torch.tensor([row * width + place for _, (row, place) in sorted(ends.items())])
         return Packing(*(tensor.to(self.device) for tensor in (prompts, positions, mask, flat_ends)))
 
-    def __call__(self, embeddings: Tensor, packing: Packing) -> Tensor:
+    def forward(self, embeddings: Tensor, packing: Packing) -> Tensor:
         """[prompts, tokens, width] -> [prompts, dim] in fp32, not normalised."""
         x = embeddings[packing.prompts, packing.positions] + self.position_embeddings[packing.positions]
         *blocks, last = self.blocks
@@ -105,17 +119,24 @@ def has_plain_bidirectional_tower(model: Any) -> bool:
     )
 
 
-class BidirectionalTextTower:
+class BidirectionalTextTower(nn.Module):
     """SigLIP's. Every token sees the padding, so none can be dropped before the last block."""
 
-    def __init__(self, text: Any, device: torch.device, dtype: torch.dtype) -> None:
-        self.text, self.device = text, device
-        self.blocks = [FrozenBlock(block, device, dtype) for block in text.transformer.resblocks]
-        self.final_norm, self.projection = FrozenNorm(text.ln_final, device), deepcopy(text.text_projection).to(device)
+    token_embeddings: Tensor
+    position_embeddings: Tensor
 
-    def __call__(self, tokens: Tensor) -> Tensor:
-        table, positions = self.text.token_embedding.weight, self.text.positional_embedding
-        x = (table[tokens.to(table.device)] + positions).to(self.device)
+    def __init__(self, text: Any, device: torch.device, dtype: torch.dtype) -> None:
+        super().__init__()
+        # SigLIP 2's table would take 0.8 GB of a GPU, to look up a few rows.
+        keep_frozen(self, torch.device("cpu"), token_embeddings=text.token_embedding.weight)
+        keep_frozen(self, device, position_embeddings=text.positional_embedding)
+        self.blocks: Any = nn.ModuleList(FrozenBlock(block, device, dtype) for block in text.transformer.resblocks)
+        self.final_norm = FrozenNorm(text.ln_final, device)
+        self.projection = StockModule(text.text_projection, device, torch.float32)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        table, positions = self.token_embeddings, self.position_embeddings
+        x = table[tokens.to(table.device)].to(positions.device) + positions
         *blocks, last = self.blocks
         for block in blocks:
             x = block(x)

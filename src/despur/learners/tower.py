@@ -1,13 +1,10 @@
 """Low-rank updates to the image tower's last blocks, trained on cached activations."""
 
-from copy import copy
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from despur.backbone.clip import Backbone
-from despur.backbone.image_tower import ClassTokenBlock, ImageTail
 from despur.backbone.linear import FrozenLinear
 from despur.data.dataset import Dataset
 from despur.learners.base import Learner
@@ -29,9 +26,6 @@ class LowRank(nn.Module):
         x = x.to(self.frozen.dtype)
         return self.frozen(x) + x @ self.down.to(x) @ self.up.to(x)
 
-    def then(self, activation: nn.Module, x: Tensor) -> Tensor:
-        return activation(self(x))
-
     def squared_size(self) -> Tensor:
         """Of the update's Frobenius norm, without forming the update."""
         return ((self.down.T @ self.down) * (self.up @ self.up.T)).sum()
@@ -44,13 +38,8 @@ class TowerLearner(Learner):
         super().__init__()
         self.logit_scale, self.tuned_blocks, self.settings = backbone.logit_scale, settings.tuned_blocks, settings
         self.text_vectors = text_vectors.to(backbone.device)
-        frozen = backbone.image_tower.tail(self.tuned_blocks)
-        self.tail = ImageTail([copy(block) for block in frozen.blocks], frozen.final_norm, frozen.projection)
-        self.updates = nn.ModuleDict()
-        for number, block in enumerate(self.tail.blocks):
-            for name in ("query" if isinstance(block, ClassTokenBlock) else "qkv", "out", "expand", "contract"):
-                self.updates[f"{name}_{number}"] = update = LowRank(getattr(block, name), settings.rank)
-                setattr(block, name, update)
+        self.tail = backbone.image_tower.tail(self.tuned_blocks)
+        self.updates = self.tail.wrap_linears(lambda frozen: LowRank(frozen, settings.rank))
         self.discriminant = Discriminant(dataset.class_names, backbone.dim, len(dataset.train))
         self.to(backbone.device)
 

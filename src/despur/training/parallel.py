@@ -84,5 +84,7 @@ def data_parallel(module: nn.Module) -> nn.Module:
 def copy_buffers_from_main(module: nn.Module) -> None:
     """Give every process the running statistics that the main one saves."""
     if process_count() > 1:
-        for buffer in module.buffers():
-            distributed.broadcast(buffer, 0)
+        saved = module.state_dict()
+        for name, buffer in module.named_buffers():
+            if name in saved:
+                distributed.broadcast(buffer, 0)
