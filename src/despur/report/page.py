@@ -18,8 +18,11 @@ _MAX_NAME_LENGTH = 100
 
 def write_page(path: str | Path, template: str, thumbnail_side: int = 160, **values: Any) -> None:
     """Every value is escaped, and the page's policy forbids scripts and the network."""
-    page = _environment().get_template(template).render(thumbnail=Thumbnails(thumbnail_side), **values)
-    write_text(Path(path), page)
+    write_text(Path(path), render(template, thumbnail=Thumbnails(thumbnail_side), **values))
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
 
 
 def percent(share: float) -> str:
