@@ -6,12 +6,14 @@ from typing import Any
 # Resolved on first use, so that importing despur does not import torch. After a colon is the name at home.
 _HOMES = {
     "BlurFlips": "despur.shortcuts.groups.blur_flip",
+    "Dataset": "despur.data.dataset",
     "DespurError": "despur.errors",
     "GroupBalancedSampler": "despur.training.sampling",
     "GroupDROLoss": "despur.training.group_dro",
     "GroupDROSettings": "despur.training.group_dro",
     "Images": "despur.shortcuts.images",
     "SASLoss": "despur.training.sas",
+    "Sample": "despur.data.dataset",
     "ShortcutDetector": "despur.compat.shortkit.shortcut_detector",
     "Suspect": "despur.shortcuts.suspect",
     "Unchecked": "despur.shortcuts.suspect",
@@ -21,6 +23,7 @@ _HOMES = {
     "generate_linear_shortcut": "despur.compat.shortkit.synthetic",
     "load": "despur.experiment.classifier",
     "register_source": "despur.shortcuts.sources.registry",
+    "register_layout": "despur.data.layouts",
     "run": "despur.experiment.run",
     "run_stage": "despur.experiment.run",
     "scan": "despur.experiment.run",

@@ -39,7 +39,7 @@ def read_waterbirds(path: Path) -> Dataset:
         if "" in columns[-1]:
             row = columns[-1].index("")
             raise DespurError(f"{table.at(row)}: {heading} is {cells[row]!r}. Use {' or '.join(codes)}.")
-    return _dataset(path.parent, replace(table, headings=["path", "label", "group", "split"], columns=columns), {})
+    return table_dataset(path.parent, replace(table, headings=["path", "label", "group", "split"], columns=columns), {})
 
 
 def read_listed(
@@ -47,10 +47,10 @@ def read_listed(
 ) -> Dataset:
     """`files` gives each table's split, or "". `folder_labels` gives images' classes where no column does."""
     tables = [open_table(file, {"path": PATH_HEADINGS}, {"label": LABEL_HEADINGS}) for file in files]
-    return _dataset(root, join_tables(tables), files, subject, folder_labels)
+    return table_dataset(root, join_tables(tables), files, subject, folder_labels)
 
 
-def _dataset(
+def table_dataset(
     root: Path,
     table: Table,
     file_splits: Mapping[Path, str],

@@ -1,20 +1,18 @@
-"""Reading a dataset in whichever layout it has."""
+"""Reading a dataset in whichever form it comes."""
 
 import os
 from pathlib import Path
 
-from despur.data.benchmarks import benchmark_in, benchmarks_under, load_benchmark
 from despur.data.dataset import Dataset
 from despur.data.dicom_columns import with_dicom_headers
-from despur.data.folders import IMAGE_SUFFIXES, absolute
-from despur.data.layouts import read_folder, read_table_file
-from despur.data.listed import is_waterbirds, read_waterbirds
+from despur.data.folders import absolute
+from despur.data.layouts import read_layout
+from despur.data.objects import object_name, read_object
 from despur.data.screening import find_faults, without_faults
 from despur.data.set_scale import with_scale
+from despur.data.validation import validated
 from despur.data.words import find_words_file, with_words
 from despur.errors import DespurError
-
-_LAYOUTS = "Give a folder with one subfolder for each class, or a CSV file with the columns path and label."
 
 
 def data_path(data: object) -> Path | None:
@@ -23,45 +21,34 @@ def data_path(data: object) -> Path | None:
 
 
 def load_dataset(
-    path: str | Path, words: str | Path | None = None, for_training: bool = True, subject: str | None = None
+    data: object, words: str | Path | None = None, for_training: bool = True, subject: str | None = None
 ) -> Dataset:
-    """Class folders, a table, Waterbirds or a benchmark's folder. Nothing is printed: see `Dataset.notices`.
+    """A path of any layout, a DataFrame, a Hugging Face dataset, an ImageFolder or a `Dataset`.
 
     `words` is a file of words for the classes, and `subject` the column that says whose image each is.
+    Nothing is printed: see `Dataset.notices`.
     """
-    path = absolute(path)
-    dataset = read_dataset(path, words, subject)
-    dataset = without_faults(dataset, find_faults(dataset, path))
+    path, dataset = data_path(data), read_dataset(data, words, subject)
+    dataset = without_faults(dataset, find_faults(dataset, path or dataset.root), is_on_disk=path is not None)
     if for_training:
         trained = {sample.label for sample in dataset.train}
         if absent := [name for label, name in enumerate(dataset.class_names) if label not in trained]:
-            raise DespurError(f"{path} has no training image of {absent[0]!r}. Add some, or remove that class.")
+            source = path or object_name(data)
+            raise DespurError(f"{source} has no training image of {absent[0]!r}. Add some, or remove that class.")
     return dataset
 
 
-def read_dataset(path: Path, words: str | Path | None = None, subject: str | None = None) -> Dataset:
-    """All that the layout lists, with no image screened or left out."""
-    dataset = _read_layout(path, subject)
+def read_dataset(data: object, words: str | Path | None = None, subject: str | None = None) -> Dataset:
+    """All that `data` lists, with no image screened or left out."""
+    path = data_path(data)
+    source = path or object_name(data)
+    if isinstance(data, Dataset):
+        dataset = validated(data, str(source))
+    else:
+        dataset = read_layout(path, subject) if path else read_object(data, subject)
     if subject and not any(sample.subject for sample in dataset.samples):
-        raise DespurError(f"{path} has no column {subject!r} with values. Give a table that names each subject.")
-    words_file = absolute(words) if words else find_words_file(dataset.root)
-    return with_scale(with_dicom_headers(with_words(dataset, words_file) if words_file else dataset))
-
-
-def _read_layout(path: Path, subject: str | None) -> Dataset:
-    if not path.exists():
-        raise DespurError(f"{path} does not exist. {_LAYOUTS}")
-    if path.is_dir():
-        if benchmark := benchmark_in(path):
-            return load_benchmark(benchmark.name, path)
-        if inside := benchmarks_under(path):
-            raise DespurError(f"{path} holds whole datasets. Give one of them, such as {path / inside[0].folder}.")
-        metadata = path / "metadata.csv"
-        return read_waterbirds(metadata) if is_waterbirds(metadata) else read_folder(path, subject)
-    if path.suffix.lower() in (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar"):
-        raise DespurError(f"{path} is an archive. Unpack it, and give the folder.")
-    if path.suffix.lower() in IMAGE_SUFFIXES:
-        raise DespurError(f"{path} is a single image. {_LAYOUTS}")
-    if path.name.lower() == "metadata.csv" and is_waterbirds(path):
-        return read_waterbirds(path)
-    return read_table_file(path, subject)
+        remedy = "Set each Sample's subject." if isinstance(data, Dataset) else "Give a table that names each subject."
+        raise DespurError(f"{source} has no column {subject!r} with values. {remedy}")
+    if not isinstance(data, Dataset):  # which may have been read before, and has its words and columns
+        dataset, words = with_dicom_headers(dataset), words or find_words_file(dataset.root)
+    return with_scale(with_words(dataset, absolute(words)) if words else dataset)

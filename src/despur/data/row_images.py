@@ -50,7 +50,7 @@ def find_row_images(
         by_file.setdefault(table.files[row], {})[row] = cell
     paths: dict[int, str] = {}
     for file, own in by_file.items():
-        root = file.parent
+        root = file.absolute().parent
         spellings = ((row, filter(os.path.isfile, path_spellings(root, cell))) for row, cell in own.items())
         found = {row: path for row, existing in spellings if (path := next(existing, None))}
         if not found and (found := _search(table, file, own, labels, splits)):
@@ -74,7 +74,7 @@ def _search(
     """The images whose paths end as the cells do, with or without the extension."""
     wanted = {row: path_parts(cell) for row, cell in cells.items()}
     lengths = {len(parts) + more for parts in wanted.values() for more in (0, 1)}
-    root = str(file.parent)
+    root = str(file.absolute().parent)
     by_end: dict[tuple[str, ...], list[str]] = {}
     for path in find_images(root):
         *folders, name = path_parts(path.removeprefix(root))

@@ -25,7 +25,7 @@ _DECODED_SIDE = 64  # a large JPEG is decoded at an eighth of its size, which st
 _BLANK_COLOURS = 16
 _FEW_DAMAGED = 3
 _MOST_DAMAGED_SHARE = 0.05
-_LIST_THEM = "`despur data check` lists them all."
+_LIST_THEM = " `despur data check` lists them all."
 
 
 @dataclass(frozen=True)
@@ -48,16 +48,16 @@ def find_faults(dataset: Dataset, source: Path) -> Faults:
     return Faults(damaged, two_labels)
 
 
-def without_faults(dataset: Dataset, faults: Faults) -> Dataset:
+def without_faults(dataset: Dataset, faults: Faults, is_on_disk: bool = True) -> Dataset:
     """Many faults stop the run: they have a common cause, and what is left may be no fair sample."""
     reasons = faults.two_labels | faults.damaged
     if not reasons:
         return dataset
-    samples = dataset.samples
+    samples, advice = dataset.samples, _LIST_THEM if is_on_disk else ""
     if len(faults.damaged) > max(_FEW_DAMAGED, _MOST_DAMAGED_SHARE * len(samples)):
         raise DespurError(
             f"{len(faults.damaged):,} of {len(samples):,} images cannot be read, which is too many to leave out. "
-            f"{next(iter(faults.damaged.values()))} {_LIST_THEM}"
+            f"{next(iter(faults.damaged.values()))}{advice}"
         )
     train, val, test = (tuple(each for each in split if each.path not in reasons) for split in dataset.splits.values())
     sizes = Counter(sample.label for sample in samples)
@@ -67,10 +67,10 @@ def without_faults(dataset: Dataset, faults: Faults) -> Dataset:
         if label in untrained or 2 * lost[label] > sizes[label]:
             raise DespurError(
                 f"{lost[label]:,} of the {sizes[label]:,} images of {dataset.class_names[label]!r} cannot be used, "
-                f"which leaves too few. {reasons[path]} {_LIST_THEM}"
+                f"which leaves too few. {reasons[path]}{advice}"
             )
     notices = [
-        f"Left out {len(paths):,} {what}: {some(paths, str)}. {_LIST_THEM}"
+        f"Left out {len(paths):,} {what}: {some(paths, str)}.{advice}"
         for what, paths in (
             ("image(s) that cannot be read", faults.damaged),
             ("file(s) whose image has two labels", faults.two_labels),

@@ -16,9 +16,9 @@ _MOST_DECODED = 48
 
 
 def with_scale(dataset: Dataset) -> Dataset:
-    """Every path carries the scale, which is measured on the training images if there are any."""
-    scale = _measure(dataset.train or dataset.samples)
-    if scale == dataset.scale:
+    """Every path carries the scale. One that is not yet set is measured, on the training images if there are any."""
+    scale = dataset.scale if dataset.scale != Scale() else _measure(dataset.train or dataset.samples)
+    if scale == Scale():
         return dataset
     train, val, test = (
         tuple(replace(sample, path=scaled(sample.path, scale)) for sample in split) for split in dataset.splits.values()

@@ -5,6 +5,9 @@ import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from despur.errors import DespurError
+from despur.names import some
+
 _KEYWORDS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validate", "validation", "dev"], "val"),
@@ -44,3 +47,15 @@ def split_names(names: Iterable[str], sure: Iterable[str] = ()) -> dict[str, str
     evals = {name for name, word in words.items() if word.keyword.startswith("eval")}
     has_test = any(word.split == "test" for name, word in words.items() if name not in evals)
     return {name: "val" if has_test and name in evals else word.split for name, word in words.items()}
+
+
+def named_parts(names: Iterable[str], source: object, notices: list[str]) -> dict[str, str]:
+    """The split of each part of a dataset that is used. An only part is the whole dataset, whatever it is called."""
+    names = list(names)
+    if len(names) == 1:
+        return {names[0]: ""}
+    if not (splits := split_names(names)):
+        raise DespurError(f"{source} has the parts {some(names)}. Call them train, val and test, or give one of them.")
+    if others := [name for name in names if name not in splits]:
+        notices.append(f"Left out the part(s) that are not train, val or test: {some(others)}.")
+    return splits

@@ -1,11 +1,11 @@
-"""A table from CSV, JSON Lines or Parquet, and one table from several files."""
+"""A table from CSV, JSON Lines, Parquet or Arrow, and one table from several files."""
 
 import io
 import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from despur.data.parquet import read_parquet
+from despur.data.arrow_tables import ARROW_FORMATS, read_arrow_file
 from despur.data.tables import Headings, MissingColumn, Table, cell_text, heading_key, read_csv
 from despur.errors import DespurError
 from despur.files import read_text
@@ -17,14 +17,19 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet")
 def open_table(path: Path, required: Headings, expected: Headings | None = None) -> Table:
     """`expected` columns help to find a CSV file's header, but may be absent."""
     suffix = path.suffix.lower()
-    if suffix not in (".jsonl", ".ndjson", ".parquet"):
+    if suffix not in (".jsonl", ".ndjson", *ARROW_FORMATS):
         return read_csv(path, required, expected)
-    table = read_parquet(path) if suffix == ".parquet" else _read_json_lines(path)
+    table = read_arrow_file(path) if suffix in ARROW_FORMATS else _read_json_lines(path)
+    check_table(table, required)
+    return table
+
+
+def check_table(table: Table, required: Headings) -> None:
+    path = table.path
     if not table.lines:
         raise DespurError(f"{path} has no rows. Add one for each entry.")
     if absent := [name for name, headings in required.items() if not table.places(headings)]:
         raise MissingColumn(f"{path} has no column {absent[0]!r}, only {some(table.headings)}. Add or rename one.")
-    return table
 
 
 def join_tables(tables: Sequence[Table]) -> Table:
@@ -48,6 +53,7 @@ def join_tables(tables: Sequence[Table]) -> Table:
         [file for table in tables for file in table.files],
         [notice for table in tables for notice in table.notices],
         tables[0].class_orders,
+        " or ".join(dict.fromkeys(table.unit for table in tables)),
     )
 
 

@@ -40,13 +40,14 @@ class Row(NamedTuple):
 class Table:
     """Text as typed. A column is known by its place."""
 
-    path: Path
+    path: Path  # for an object in memory, what messages call it
     headings: list[str]
     columns: list[Sequence[str]]
     lines: Sequence[int]  # of each row
     files: Sequence[Path]  # of each row, since a table may be joined from several
     notices: list[str] = field(default_factory=list)
     class_orders: dict[str, Sequence[str]] = field(default_factory=dict)  # by heading, where the file numbers classes
+    unit: str = "line"  # what `lines` counts
 
     def places(self, headings: Iterable[str]) -> list[int]:
         """The columns under these headings, in the order of the headings."""
@@ -57,7 +58,7 @@ class Table:
         return found
 
     def at(self, row: int) -> str:
-        return f"{self.files[row]}, {'row' if self.files[row].suffix == '.parquet' else 'line'} {self.lines[row]}"
+        return f"{self.files[row]}, {self.unit} {self.lines[row]}"
 
     def rows(self, places: Mapping[str, int], required: Sequence[str]) -> list[Row]:
         for name in required:
@@ -70,6 +71,10 @@ class Table:
 def heading_key(heading: str) -> str:
     """The same for `PatientID`, `patient_id` and `Patient id`."""
     return re.sub(r"[ .#:]", "", loose(heading))
+
+
+def is_label_heading(heading: str) -> bool:
+    return heading_key(heading) in ("label", *OTHER_HEADINGS["label"])
 
 
 def cell_text(value: object) -> str:

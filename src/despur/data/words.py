@@ -5,6 +5,7 @@ from pathlib import Path
 
 from despur.data.dataset import Dataset
 from despur.data.tables import read_table
+from despur.data.unpacking import unpacked_root
 from despur.errors import DespurError
 from despur.files import read_mapping
 from despur.limits import check_text
@@ -14,7 +15,7 @@ WORDS_FILES = ("words.csv", "words.json", "words.yaml", "words.yml")
 
 
 def find_words_file(root: Path) -> Path | None:
-    found = sorted(path for path in root.iterdir() if path.name.lower() in WORDS_FILES)
+    found = sorted(path for path in root.iterdir() if path.name.lower() in WORDS_FILES) if _is_users(root) else []
     if len(found) > 1:
         raise DespurError(f"{found[0]} and {found[1]} both give the classes' words. Keep one of them.")
     return found[0] if found else None
@@ -52,7 +53,12 @@ def words_notice(dataset: Dataset) -> str | None:
     codes = [words for words in dataset.class_words if is_meaningless(words)]
     if 2 * len(codes) <= len(dataset.class_words):
         return None
+    where = dataset.root / WORDS_FILES[0] if _is_users(dataset.root) else "a CSV file that you give as `words`"
     return (
         f"Class names such as {codes[0]!r} mean nothing to CLIP. Training still works, but does better with words: "
-        f"list them in {dataset.root / WORDS_FILES[0]}, under the header label,words."
+        f"list them in {where}, under the header label,words."
     )
+
+
+def _is_users(root: Path) -> bool:
+    return root.is_dir() and not root.is_relative_to(unpacked_root())
