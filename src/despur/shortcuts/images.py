@@ -66,10 +66,7 @@ class Images:
     @cached_property
     def is_independent(self) -> Tensor:
         """[training images], bool: one for each unit and class: further copies are no further evidence."""
-        keys = (self._units * self.classes + self.labels).unique(return_inverse=True)[1]
-        first = torch.full((int(keys.max()) + 1,), len(keys))
-        rows = torch.arange(len(keys))
-        return first.scatter_reduce(0, keys, rows, "amin")[keys] == rows
+        return first_of_each_unit(self._units, self.labels)
 
     @cached_property
     def whole(self) -> Tensor:
@@ -114,3 +111,10 @@ class Images:
     @property
     def _units(self) -> Tensor:
         return torch.arange(len(self.labels)) if self.units is None else torch.tensor(self.units[: len(self.labels)])
+
+
+def first_of_each_unit(units: Tensor, labels: Tensor) -> Tensor:
+    """[images], bool: the first image of each unit and class."""
+    keys = (units * (labels.max() + 1) + labels).unique(return_inverse=True)[1]
+    first, rows = torch.full((int(keys.max()) + 1,), len(keys)), torch.arange(len(keys))
+    return first.scatter_reduce(0, keys, rows, "amin")[keys] == rows

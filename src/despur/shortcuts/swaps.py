@@ -18,7 +18,7 @@ from despur.data.images import open_image, picture_digest
 from despur.shortcuts.images import Images
 from despur.shortcuts.links import Link
 from despur.shortcuts.suspect import UNKNOWN
-from despur.training.head_fit import Swapped
+from despur.training.head_fit import Swapped, Views
 
 _SWAPS, _MOST_PER_IMAGE = 64, 4
 _KEPT_CENTRE = (0.2, 0.18, 0.8, 0.75)  # objects sit a little above the middle, and captions below it
@@ -89,19 +89,23 @@ def swap_values(images: Images, links: Sequence[Link], views: Sequence[str]) -> 
             other.suspect.lies_in == link.suspect.lies_in and _share_changed(link, images, pairs) > 0.9
             for other, pairs in done
         )
-        if is_covered or not (pairs := _draw_pairs(images, link)):
+        if is_covered or not (pairs := draw_pairs(images, link)):
             continue
         done.append((link, pairs))
-        items: list[Item] = [(images.paths[row], _swap(images, link, row, donor)) for row, donor in pairs]
+        items: list[Item] = [(images.paths[row], swap_view(images, link, row, donor)) for row, donor in pairs]
         features = {"whole": images.encoder.rows(items)[:]}
         if "object" in views and (encoder := images.object_encoder):
             features["object"] = encoder.backbone.split(encoder.rows(items)[:]).object
-        sources, donors = torch.tensor(pairs).T
-        own, lent = (
-            functional.one_hot(link.suspect.values[rows], len(link.suspect.value_names)) for rows in (sources, donors)
-        )
-        made.append((items, Swapped(features, sources, (lent - own).float(), _sides(link))))
+        made.append((items, as_swapped(link, pairs, features)))
     return made
+
+
+def as_swapped(link: Link, pairs: Sequence[tuple[int, int]], features: Views) -> Swapped:
+    sources, donors = torch.tensor(pairs).T
+    own, lent = (
+        functional.one_hot(link.suspect.values[rows], len(link.suspect.value_names)) for rows in (sources, donors)
+    )
+    return Swapped(features, sources, (lent - own).float(), _sides(link))
 
 
 def _sides(link: Link) -> Tensor | None:
@@ -114,7 +118,7 @@ def _sides(link: Link) -> Tensor | None:
     return sides if link.suspect.foreign and link.suspect.lies_in == "style" and is_shared else None
 
 
-def _swap(images: Images, link: Link, row: int, donor: int) -> View:
+def swap_view(images: Images, link: Link, row: int, donor: int) -> View:
     lender = images.paths[donor], picture_digest(images.paths[donor])
     if link.suspect.lies_in == "surroundings" and images.parts:
         own, lent = (255 * object_mask(images.parts.attention[[row, donor]]).byte()).tolist()
@@ -122,7 +126,7 @@ def _swap(images: Images, link: Link, row: int, donor: int) -> View:
     return Restyled(*lender) if link.suspect.lies_in == "style" else Surrounded(*lender)
 
 
-def _draw_pairs(images: Images, link: Link) -> list[tuple[int, int]]:
+def draw_pairs(images: Images, link: Link, count: int = _SWAPS) -> list[tuple[int, int]]:
     """Each is an image that goes with the link, and a donor whose value would go against it."""
     labels, draw = images.labels, random.Random(images.seed)
     values = link.suspect.values[: len(labels)]
@@ -132,10 +136,10 @@ def _draw_pairs(images: Images, link: Link) -> list[tuple[int, int]]:
         own = (is_usual & (labels == label)).nonzero()[:, 0]
         donors = (is_usual & link.unusual[label, values]).nonzero()[:, 0]
         if len(own) and len(donors):
-            rows = own[draw.sample(range(len(own)), min(len(own), _SWAPS))].tolist() * _MOST_PER_IMAGE
-            classes.append([(row, int(donors[draw.randrange(len(donors))])) for row in rows[:_SWAPS]])
+            rows = own[draw.sample(range(len(own)), min(len(own), count))].tolist() * _MOST_PER_IMAGE
+            classes.append([(row, int(donors[draw.randrange(len(donors))])) for row in rows[:count]])
     draw.shuffle(classes)
-    return [pairs[turn] for turn in range(_SWAPS) for pairs in classes if turn < len(pairs)][:_SWAPS]
+    return [pairs[turn] for turn in range(count) for pairs in classes if turn < len(pairs)][:count]
 
 
 def _share_changed(link: Link, images: Images, pairs: list[tuple[int, int]]) -> float:
