@@ -20,6 +20,7 @@ from despur import Dataset, Sample
 from despur.data.decoding import Deep, decode
 from despur.data.images import open_image
 from despur.data.load import data_path, load_dataset
+from despur.data.unpacking import is_from_pixels
 from despur.data.words import words_notice
 from despur.errors import DespurError
 
@@ -118,7 +119,7 @@ def test_an_opened_file_is_taken_upright_and_with_its_edits():
     expected = [PICTURES[0].transpose(Image.Transpose.ROTATE_270), edited, Image.open(FILES[1])]
     assert pixels(dataset.train) == [image.tobytes() for image in expected]
     assert turned.size == (24, 16)
-    assert "JPEG quality or camera" in dataset.notices[0]
+    assert [is_from_pixels(sample.path) for sample in dataset.train] == [True, True, False]
 
 
 def test_files_follow_their_content_and_come_back_after_pruning(tmp_path):

@@ -14,7 +14,7 @@ from despur.errors import DespurError
 from despur.files import read_json
 
 
-def hugging_face_table(dataset: Any, source: Path, part: str, notices: list[str]) -> Table:
+def hugging_face_table(dataset: Any, source: Path, part: str) -> Table:
     """The rows that `select`, `filter` and `shuffle` have left, as stored: a format or a transform is not applied."""
 
     def read_column(name: str) -> Iterator[Any]:
@@ -24,7 +24,7 @@ def hugging_face_table(dataset: Any, source: Path, part: str, notices: list[str]
             feature = dataset.features[name] if is_link else None
             yield feature.decode_example(cell) if feature and getattr(feature, "decode", False) else cell
 
-    unpack = partial(unpack_memory, source, part, len(dataset), notices)
+    unpack = partial(unpack_memory, source, part, len(dataset))
     table = arrow_table(source, dataset.features.arrow_schema, range(len(dataset)), read_column, unpack)
     return replace(table, unit="position")
 

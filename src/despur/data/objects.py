@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -42,15 +42,17 @@ def read_object(data: object, subject: str | None) -> Dataset:
             _reader(part, f"{name}'s {key!r}")
         splits = named_parts(data, name, notices)
         parts = [(data[key], Path(f"{name}'s {key.replace(os.sep, ' ')!r}"), split) for key, split in splits.items()]
-    tables = [_reader(part, source)(part, source, split, notices) for part, source, split in parts]
+    tables = [_reader(part, source)(part, source, split) for part, source, split in parts]
+    if any(getattr(_behind_subsets(part)[0], "target_transform", None) is not None for part, _, _ in parts):
+        notices.append("The labels are the ImageFolder's classes. Its target_transform is not applied.")
     for table in tables:
         check_table(table, {"path": PATH_HEADINGS})
     dataset = table_dataset(Path.cwd(), join_tables(tables), {source: split for _, source, split in parts}, subject)
     root = os.path.commonpath(list({sample.path.rpartition(os.sep)[0] or os.sep for sample in dataset.samples}))
-    return with_roboflow_sources(replace(dataset, root=Path(root)).noting(*dict.fromkeys(notices)))
+    return with_roboflow_sources(replace(dataset, root=Path(root)).noting(*notices))
 
 
-def _reader(data: object, source: object) -> Any:
+def _reader(data: object, source: object) -> Callable[[Any, Path, str], Table]:
     whole = _behind_subsets(data)[0]
     if _is(data, "pandas", "DataFrame"):
         return _frame_table
@@ -68,7 +70,7 @@ def _is(data: object, module: str, kind: str) -> bool:
     return isinstance(data, getattr(sys.modules.get(module), kind, ()))
 
 
-def _frame_table(frame: Any, source: Path, part: str, notices: list[str]) -> Table:
+def _frame_table(frame: Any, source: Path, part: str) -> Table:
     if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(levels)
     headings = [str(heading).strip() for heading in frame.columns]
@@ -86,7 +88,7 @@ def _frame_table(frame: Any, source: Path, part: str, notices: list[str]) -> Tab
             cells[heading] = [cell_text(list(value) if _is_nested(value) else value) for value in values]
 
     def unpack(heading: str) -> list[str]:
-        return unpack_memory(source, part, len(frame), notices, embedded[heading])
+        return unpack_memory(source, part, len(frame), embedded[heading])
 
     return _table(source, with_image_files(source, cells, list(embedded), unpack), len(frame))
 
@@ -101,7 +103,7 @@ def _is_nested(value: object) -> bool:
     return isinstance(value, list | tuple | set | Mapping) or getattr(value, "ndim", 0) > 0
 
 
-def _image_folder_table(data: object, source: Path, part: str, notices: list[str]) -> Table:
+def _image_folder_table(data: object, source: Path, part: str) -> Table:
     """The files as they are on disk: no transform is applied."""
     folder, subsets = _behind_subsets(data)
     samples = folder.samples
@@ -113,8 +115,6 @@ def _image_folder_table(data: object, source: Path, part: str, notices: list[str
         raise DespurError(f"{source} takes the splits {some(names)} for classes. Give the path {folder.root} instead.")
     if strangers := [label for _, label in samples if label not in range(len(names))]:
         raise DespurError(f"{source} has the label {strangers[0]!r}, which its .classes do not name. Add it there.")
-    if folder.target_transform:
-        notices.append("The labels are the ImageFolder's classes. Its target_transform is not applied.")
     cells = {"path": [os.fspath(path) for path, _ in samples], "label": [names[label] for _, label in samples]}
     return replace(_table(source, cells, len(samples)), class_orders={"label": names})
 

@@ -24,11 +24,17 @@ from despur.terminal import progress
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 _TIFF_MODES = ("CMYK", "LAB", "I", "F", "I;16B", "I;16L")
+_FROM_PIXELS = {"png": ".despur.png", "tiff": ".despur.tif"}
 _SUFFIXES = {b"\xff\xd8": ".jpg", b"\x89P": ".png"}
 
 
 def unpacked_root() -> Path:
     return cache_root().absolute() / "unpacked"
+
+
+def is_from_pixels(path: str) -> bool:
+    """Whether despur encoded the file itself, so that its header says nothing of the image's source."""
+    return path.endswith(tuple(_FROM_PIXELS.values()))
 
 
 def with_image_files(
@@ -79,9 +85,9 @@ def _write_images(cells: Iterable[Any], count: int, folder: Path) -> list[tuple[
     return rows
 
 
-def unpack_memory(source: Path, part: str, count: int, notices: list[str], cells: Iterable[Any]) -> list[str]:
+def unpack_memory(source: Path, part: str, count: int, cells: Iterable[Any]) -> list[str]:
     """Each file is named after its row, so that users can find that again, and after its content."""
-    folder, paths, has_pixels = unpacked_root() / "memory", [], False
+    folder, paths = unpacked_root() / "memory", []
     with progress("Unpacking images", count) as advance:
         for row, (content, given) in enumerate(map(_content_and_path, cells)):
             advance(1)
@@ -95,18 +101,12 @@ def unpack_memory(source: Path, part: str, count: int, notices: list[str], cells
                     f"{source} has no usable image at position {row} ({first_line(error)}). Give a path, a PIL image, "
                     "a file's bytes, or an array of height × width with 1, 3 or 4 channels."
                 ) from None
-            has_pixels |= not isinstance(content, bytes | bytearray)
             stem = PureWindowsPath(given).stem
             parts = stem and folder_name(stem), f"{part or 'row'}-{row}", hashlib.sha256(identity).hexdigest()[:24]
             path = folder / ("_".join(filter(None, parts)) + suffix)
             if not path.is_file():
                 write_bytes(path, encode())
             paths.append(str(path))
-    if has_pixels:
-        notices.append(
-            "Images given as pixels carry no file format, JPEG quality or camera, so those could not be checked. "
-            "To have them checked, give paths or the files' bytes."
-        )
     return paths
 
 
@@ -124,7 +124,11 @@ def _as_file(content: Any) -> tuple[bytes, str, Callable[[], bytes]]:
     if not isinstance(content, Image.Image):
         values = _as_values(content)
         if values.dtype != np.uint8:
-            return f"{values.shape} {values.dtype}".encode() + values.tobytes(), ".tif", partial(_tiff, values)
+            return (
+                f"{values.shape} {values.dtype}".encode() + values.tobytes(),
+                _FROM_PIXELS["tiff"],
+                partial(_tiff, values),
+            )
         content = Image.fromarray(values)
     image = ImageOps.exif_transpose(content)
     if image.mode not in (*_PNG_MODES, *_TIFF_MODES):
@@ -132,7 +136,7 @@ def _as_file(content: Any) -> tuple[bytes, str, Callable[[], bytes]]:
     palette = image.getpalette("RGBA") if image.mode == "P" else None
     identity = repr((image.mode, image.size, palette, image.info.get("transparency"))).encode() + image.tobytes()
     kind = "png" if image.mode in _PNG_MODES else "tiff"
-    return identity, f".{kind[:3]}", partial(_encoded, image, kind)
+    return identity, _FROM_PIXELS[kind], partial(_encoded, image, kind)
 
 
 def _as_values(array: Any) -> NDArray:

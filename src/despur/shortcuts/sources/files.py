@@ -8,6 +8,7 @@ import torch
 
 from despur.data.headers import read_header
 from despur.data.split_names import split_names
+from despur.data.unpacking import is_from_pixels
 from despur.names import loose
 from despur.shortcuts.images import Images
 from despur.shortcuts.sources.columns import from_column
@@ -18,6 +19,12 @@ _MODES = {"L": "greyscale", "LA": "greyscale", "1": "black and white", "P": "pal
 
 
 def file_facts(images: Images) -> Iterator[Suspect | Unchecked]:
+    lost = ("JPEG quality", "file format", "camera") if any(map(is_from_pixels, images.paths)) else ()
+    why = "Images were given as pixels, which do not say. Give paths or the files' bytes."
+    return (Unchecked(each.name, why) if each.name in lost else each for each in _facts(images))
+
+
+def _facts(images: Images) -> Iterator[Suspect | Unchecked]:
     headers = list(map(read_header, images.paths))
     width, height, compression = (
         torch.tensor([(each.width, each.height, each.compression) for each in headers]).double().T
