@@ -51,13 +51,13 @@ def accuracy(waterbirds: Path, backbone: str = "ViT-B/32", seeds: int = 5) -> No
 
 @app.command()
 def speed() -> None:
-    """Each with its defaults: 10 epochs, batches of 128. The quickest of several fits, after one to warm up."""
+    """Each with its defaults: 10 epochs, batches of 128. The least CPU time of several fits, after a warm-up."""
     from shortcut_detect.groupdro.groupdro import GroupDRODetector as ShortKit
 
     def seconds(make, data) -> float:
-        started = time.perf_counter()
+        started = time.process_time()
         make().fit(*data)
-        return time.perf_counter() - started
+        return time.process_time() - started
 
     for make in GroupDRODetector, ShortKit:
         seconds(make, generate_linear_shortcut(500, FEATURES))

@@ -7,13 +7,12 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from despur.compat.shortkit.fitting import Epoch, _unflattered
-from despur.compat.shortkit.heads import BIAS_LR_SCALE, Heads
-from despur.compat.shortkit.rows import read_rows
-from despur.compat.shortkit.scores import Scores
-from despur.compat.shortkit.survey import Schema, Survey
 from despur.compat.shortkit.synthetic import generate_linear_shortcut
+from despur.evaluation.cells import Cells, CellScores
 from despur.groupdro import GroupDROConfig, GroupDRODetector
+from despur.training import parallel
+from despur.training.cross_fit import EpochScores, fair_scores
+from despur.training.stacked_heads import StackedHeads
 
 X, Y, G = generate_linear_shortcut(2000, 20, 2)
 BALANCED = generate_linear_shortcut(4000, 20, 2, seed=1, correlation=0.5)
@@ -88,25 +87,25 @@ def test_the_plain_head_is_logistic_regression_on_the_data_as_it_is():
 
 
 @pytest.mark.parametrize("hidden_dim", [None, 7])
-def test_written_out_gradients_equal_autograd_with_sgd(hidden_dim):
-    survey = Survey()
-    survey.add(read_rows(X, Y, G))
-    schema, config = survey.schema(), GroupDROConfig(hidden_dim=hidden_dim, weight_decay=0.1, lr=0.01)
-    heads = Heads(2, schema, config, torch.device("cpu"))
-    layers = [[part[1].clone().requires_grad_() for part in layer] for layer in heads.layers]
-    optimiser = torch.optim.SGD([part for layer in layers for part in layer], 0.01, 0.9, weight_decay=0.1)
-    for x, y in zip(torch.from_numpy(X[:200]).split(50), torch.from_numpy(Y[:200]).split(50), strict=True):
-        heads.step((heads.forward(x, training=True).exp() - functional.one_hot(y).T) / 50)
-        logits = x * schema.scale + schema.shift
-        for depth, (weight, bias) in enumerate(layers):
-            logits = (logits.relu() if depth else logits) @ weight.T + bias.T
-        optimiser.zero_grad()
-        functional.cross_entropy(logits, y).backward()
-        for _, bias in layers:
-            bias.grad *= BIAS_LR_SCALE
-        optimiser.step()
-    torch.testing.assert_close([[part[1] for part in layer] for layer in heads.layers], layers)
-    torch.testing.assert_close(heads.averaged(2)(x).log_softmax(1), heads.forward(x)[0].T)
+def test_the_saved_module_is_the_mean_of_the_first_heads(hidden_dim):
+    draw, x = torch.Generator().manual_seed(0), torch.from_numpy(X[:50])
+    heads = StackedHeads(4, *torch.randn(2, 20, generator=draw), 3, hidden_dim, dropout=0.5).eval()
+    for parameter in heads.parameters():
+        nn.init.normal_(parameter, std=0.1, generator=draw)
+    torch.testing.assert_close(heads.averaged(2)(x), heads(x)[:2].mean(0).T)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_it_trains_where_the_caller_has_turned_gradients_off(mode):
+    with mode():
+        inside = report(torch.from_numpy(X) + 0, n_epochs=1)
+    assert inside["final"] == report(n_epochs=1)["final"]
+
+
+def test_one_process_of_a_distributed_run_fits_by_itself(monkeypatch):
+    expected = report(n_epochs=1)["final"]
+    monkeypatch.setattr(parallel, "process_count", lambda: 2)
+    assert report(n_epochs=1)["final"] == expected
 
 
 def test_a_hidden_layer_learns_what_a_line_cannot():
@@ -213,10 +212,9 @@ def test_waterbirds_reaches_eighty_percent_in_its_worst_group(real_data, request
 
 
 def test_a_folds_lucky_epoch_does_not_count_for_that_fold():
-    schema = Schema([0], [0], torch.tensor([0]), torch.tensor([0]), torch.ones(1), torch.zeros(1))
-    epochs = []
+    cells, epochs = Cells([0], [0], torch.tensor([0]), torch.tensor([0])), []
     for correct in ([9, 5], [5, 8]):  # of ten rows in each of two folds
         by_fold = torch.tensor([[[10.0], [count], [0]] for count in correct])
-        scores = Scores(schema, *by_fold.sum(0))
-        epochs.append(Epoch(scores, scores, scores, torch.ones(1), by_fold))
-    assert _unflattered(epochs).worst == 0.5
+        scores = CellScores(cells, by_fold.sum(0))
+        epochs.append(EpochScores(scores, scores, scores, torch.ones(1), by_fold))
+    assert fair_scores(epochs).worst == 0.5

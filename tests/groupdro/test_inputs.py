@@ -188,7 +188,7 @@ def test_bad_arrays_are_explained(arrays, message):
         (lambda d: d.predict(X), "not been fitted"),
         (lambda d: d.fit(X, Y, G).predict(X[:, :5]), "5 features, not 12"),
         (lambda d: d.fit(X, Y, G).predict(X * np.nan), "Row 0"),
-        (lambda _: detector(lr=1e6, weight_decay=1).fit(X, Y, G), "diverged"),
+        (lambda _: detector(lr=1e6, weight_decay=1).fit(X, Y, G), "Lower the learning rate"),
         (lambda _: detector(n_epochs=0), "n_epochs is 0"),
         (lambda _: detector(val_fraction=1), "val_fraction is 1"),
         (lambda _: detector(stage_loader_overrides={"training": {}}), "keyed by train"),

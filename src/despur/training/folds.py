@@ -12,7 +12,8 @@ def assign_folds(labels: Tensor, units: Tensor, seed: int) -> Tensor:
     """Each image's fold. The images of a unit share one, and each class's units are dealt out evenly."""
     units = units.unique(return_inverse=True)[1]
     unit_labels = torch.zeros(int(units.max()) + 1, dtype=torch.long).scatter_reduce(0, units, labels, "amax")
-    places, counts = _places_in_class(unit_labels, seed), unit_labels.bincount(minlength=int(labels.max()) + 1)
+    places = places_in_class(unit_labels, torch.Generator().manual_seed(seed))
+    counts = unit_labels.bincount(minlength=int(labels.max()) + 1)
     # A class's only unit is never held out.
     folds = torch.where(counts[unit_labels] > 1, (places + unit_labels) % _FOLDS, ALWAYS_TRAINED)
     # The largest classes give up images first.
@@ -27,9 +28,9 @@ def splits(folds: Tensor) -> list[tuple[Tensor, Tensor]]:
     return [((~each & (folds != UNUSED)).nonzero()[:, 0], each.nonzero()[:, 0]) for each in held if each.any()]
 
 
-def _places_in_class(labels: Tensor, seed: int) -> Tensor:
+def places_in_class(labels: Tensor, generator: torch.Generator | None = None) -> Tensor:
     """Each one's place in a shuffle of its class."""
-    shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
+    shuffled = torch.randperm(len(labels), generator=generator)
     order = shuffled[labels[shuffled].argsort(stable=True)]
     counts = labels.bincount()
     places = torch.empty_like(labels)

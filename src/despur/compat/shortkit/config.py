@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
+import torch
 from torch.utils.data import DataLoader, IterableDataset
 
+from despur.backbone.hardware import choose_device
 from despur.training.group_dro import GroupDROSettings
+from despur.training.schedule import OptimSettings
 
 _STAGES = "train", "val", "full"
 
@@ -54,6 +57,16 @@ class GroupDROConfig(GroupDROSettings):
         self._require("val_fraction", 0 < self.val_fraction < 1, "above 0 and below 1")
         known_stages = set(self.stage_loader_overrides or ()) <= set(_STAGES)
         self._require("stage_loader_overrides", known_stages, f"keyed by {', '.join(_STAGES)}")
+
+    @property
+    def optimiser_settings(self) -> OptimSettings:
+        return OptimSettings(
+            name="sgd", lr=self.lr, momentum=self.momentum, weight_decay=self.weight_decay, max_epoch=int(self.n_epochs)
+        )
+
+    @property
+    def torch_device(self) -> torch.device:
+        return choose_device(self.device or "cpu")
 
     @property
     def has_loader_hooks(self) -> bool:

@@ -1,7 +1,8 @@
 """Reading embeddings, labels and groups from arrays and from loaders' batches."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,25 +11,49 @@ from torch import Tensor
 from despur.errors import DespurError
 
 _KEYS = "embeddings", "labels", "group_labels"
+ROWS_AT_ONCE = 512
 
 
-class Rows(NamedTuple):
+@dataclass(frozen=True)
+class Rows:
+    """Also a map dataset, for the loaders that users make."""
+
     embeddings: np.ndarray  # [rows, features], uncopied: it may be a memory map
     labels: np.ndarray
     groups: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, Any, Any]:
+        return as_floats(self.embeddings[index]), self.labels.item(index), self.groups.item(index)
+
+    def take(self, rows: np.ndarray | slice) -> "Rows":
+        return Rows(self.embeddings[rows], self.labels[rows], self.groups[rows])
+
+    def chunks(self) -> list["Rows"]:
+        return [self.take(slice(start, start + ROWS_AT_ONCE)) for start in range(0, len(self), ROWS_AT_ONCE)]
+
+    def pairs(self) -> Iterator[tuple[Any, Any]]:
+        return zip(self.labels.tolist(), self.groups.tolist(), strict=True)
 
 
 def read_rows(embeddings: Any, labels: Any, groups: Any) -> Rows:
     if groups is None:
         raise DespurError("group_labels is missing. GroupDRO needs the group of every row.")
-    rows = Rows(read_embeddings(embeddings), _column(labels, "labels"), _column(groups, "group_labels"))
-    if len({len(part) for part in rows}) > 1:
-        lengths = ", ".join(f"{name} {len(part):,}" for name, part in zip(_KEYS, rows, strict=True))
+    parts = read_embeddings(embeddings), _column(labels, "labels"), _column(groups, "group_labels")
+    if len({len(part) for part in parts}) > 1:
+        lengths = ", ".join(f"{name} {len(part):,}" for name, part in zip(_KEYS, parts, strict=True))
         raise DespurError(f"The lengths differ: {lengths}. Give one label and one group for each row.")
-    return rows
+    return Rows(*parts)
 
 
-def read_batch(batch: Any) -> Rows:
+def read_batches(loader: Iterable[Any]) -> Iterator[Rows]:
+    """Empty ones are passed over."""
+    return filter(len, (batch if isinstance(batch, Rows) else _read_batch(batch) for batch in loader))
+
+
+def _read_batch(batch: Any) -> Rows:
     parts = [batch[key] for key in _KEYS if key in batch] if isinstance(batch, Mapping) else batch
     if not isinstance(parts, tuple | list) or len(parts) < len(_KEYS):
         raise DespurError(f"A sample lacks its label or its group. Give a tuple or a dict of {', '.join(_KEYS)}.")
