@@ -1,11 +1,12 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from scipy.stats import fisher_exact
 
 from despur.shortcuts import links
-from despur.shortcuts.links import beside_the_class, find_links, joint_contexts
+from despur.shortcuts.links import beside_the_class, find_links, joint_contexts, really_seen
 from despur.shortcuts.suspect import UNKNOWN, Suspect, from_measure
 
 
@@ -94,3 +95,51 @@ def test_many_discoveries_in_one_source_do_not_carry_a_lone_suspect_of_another()
     lone = replace(from_table([[13, 7], [7, 13]])[0], source="other")
     found = find_links([*[word] * 100, lone], labels, torch.arange(40), 2)
     assert [link.suspect.source for link in found] == ["test"] * 100
+
+
+def test_each_cell_of_a_wide_table_is_tested_against_the_rest():
+    table = np.array([[12, 3, 1, 0], [2, 9, 6, 0], [4, 4, 11, 0], [0, 0, 0, 0]])
+    plain = np.ones((3, 3))
+    for (row, column), count in np.ndenumerate(table[:3, :3]):
+        in_row, in_column = table[row].sum() - count, table[:, column].sum() - count
+        rest = table.sum() - count - in_row - in_column
+        if count * rest > in_row * in_column:
+            plain[row, column] = fisher_exact([[count, in_row], [in_column, rest]], "greater").pvalue
+    # Benjamini and Hochberg over the nine cells that can occur: the least p·m/rank at or above each p.
+    expected = [[min(q * 9 / (plain <= q).sum() for q in plain[plain >= p]) for p in row] for row in plain]
+    adjusted = links._adjusted_p_values(torch.from_numpy(table))
+    assert adjusted[:3, :3] == pytest.approx(np.array(expected))
+    assert (adjusted[3] == 1).all()
+    assert (adjusted[:, 3] == 1).all()
+
+
+def test_a_suspect_pays_for_the_forms_of_it_that_were_tried():
+    table = [[15, 5], [5, 15]]
+    affordable = int(links.LEVEL / (2 * fisher_exact(table, "greater").pvalue))
+    assert link_of(*from_table(table, tries=affordable))
+    assert link_of(*from_table(table, tries=affordable + 1)) is None
+
+
+def test_few_discoveries_are_false_when_some_suspects_are_real():
+    labels, generator, shares = torch.arange(40) % 2, torch.Generator().manual_seed(0), []
+    for _ in range(20):
+        suspects = [
+            Suspect(name, "test", torch.where(torch.rand(40, generator=generator) < agrees, labels, 1 - labels), "ab")
+            for name, agrees in [("real", 0.9)] * 5 + [("noise", 0.5)] * 15
+        ]
+        names = [link.suspect.name for link in find_links(suspects, labels, torch.arange(40), 2)]
+        assert names.count("real") >= 4
+        shares.append(names.count("noise") / len(names))
+    assert np.mean(shares) <= links.LEVEL
+
+
+def test_with_more_than_two_values_a_context_is_usual_or_not():
+    suspect, labels = from_table([[30, 2, 1], [3, 30, 0], [0, 4, 30]])
+    contexts, names = joint_contexts([link_of(suspect, labels)], labels)
+    assert dict(zip(names, contexts.bincount().tolist(), strict=True)) == {"usual s": 90, "unusual s": 10}
+
+
+def test_only_words_that_are_seen_stay_linked():
+    suspect, labels = from_table([[30, 0], [0, 30]], are_seen=lambda cells: [value == 1 for _, value in cells])
+    assert really_seen(link_of(suspect, labels)).cells.tolist() == [[False, False], [False, True]]
+    assert really_seen(link_of(replace(suspect, words=[["a"], None]), labels)) is None
