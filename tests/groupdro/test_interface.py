@@ -37,7 +37,7 @@ def test_the_page_has_both_plots_and_keeps_names_as_text(tmp_path):
     detector.generate_report(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert "High risk of a shortcut" in page
-    assert page.count("<polyline") == 2
+    assert page.count('class="line c') == 2
     for weight in detector.results_["groupdro"]["report"]["final_adv_probs"]:
         assert f"width:{weight:.1%}" in page
     assert "&lt;b&gt;bold" in page

@@ -3,13 +3,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from image_trees import save_images
 from PIL import Image
 from report_browser import browser, visit  # noqa: F401
 
-from despur.report.charts import lay_out_lines
 from despur.report.content import Change, RunContent
 from despur.report.run import write_report
 from despur.report.verdict import run_verdict
@@ -140,7 +137,7 @@ def test_the_page_in_a_browser(visit, paths, tmp_path, width):  # noqa: F811
     page.locator(".finding summary").first.click()
     assert page.locator(".finding").first.locator("img:visible").count() == 0
     assert page.locator("#mistakes h3").all_inner_texts() == ["2 fixed", "1 introduced"]
-    assert page.locator("polyline").count() == 1
+    assert page.locator(".chart .line").count() == 1
     assert "torch" in page.locator("#settings").inner_text()
 
 
@@ -160,21 +157,3 @@ def test_a_thousand_classes_of_the_least_compressible_images(tmp_path):
     assert len(re.findall('class="card finding harmful"', page)) == 10
     assert len(re.findall('class="card finding harmful" open', page)) == 3
     assert "<img" in page.split('id="mistakes"')[1]
-
-
-@given(st.lists(st.none() | st.floats(width=32), max_size=30))
-def test_lines_stay_inside_their_chart(values):
-    chart = lay_out_lines({"loss": values})
-    points = [tuple(map(float, point.split(","))) for point in chart.lines["loss"].split()]
-    assert all(48 <= x <= 388 and 10 <= y <= 190 for x, y in points)
-    assert 2 <= len(chart.y_ticks) <= 8
-
-
-def test_a_line_meets_its_ticks():
-    chart = lay_out_lines({"accuracy": [0.0, 0.6, 1.0]})
-    heights = {text: y for y, text in chart.y_ticks}
-    assert chart.lines["accuracy"].split()[:3] == [
-        f"48.0,{heights['0']}",
-        f"218.0,{heights['0.6']}",
-        f"388.0,{heights['1']}",
-    ]

@@ -1,14 +1,12 @@
 """Mean, worst-group and per-group accuracy."""
 
-import math
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Generic, TypeVar
 
 Group = TypeVar("Group", bound=Hashable)
-
-_Z_95 = 1.959964
 
 
 @dataclass(frozen=True)
@@ -24,15 +22,17 @@ class Accuracy:
 
     @property
     def low(self) -> float:
-        return max(self._bound(-_Z_95), 0.0)
+        return float(self._interval[0])
 
     @property
     def high(self) -> float:
-        return min(self._bound(_Z_95), 1.0)
+        return float(self._interval[1])
 
-    def _bound(self, z: float) -> float:
-        spread = math.sqrt(self.correct * (1 - self.value) + z * z / 4)
-        return (self.correct + z * z / 2 + z * spread) / (self.count + z * z)
+    @cached_property
+    def _interval(self) -> tuple[float, float]:
+        from scipy.stats import binomtest
+
+        return binomtest(self.correct, self.count).proportion_ci(method="wilson")
 
     def as_json(self) -> dict[str, float]:
         return {

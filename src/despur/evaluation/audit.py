@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from scipy.stats import hypergeom
 from torch import Tensor
 
 from despur.evaluation.accuracy import Accuracy
@@ -55,14 +56,8 @@ def find_error_slices(
 
 def log_tail(images: int, errors: int, size: int) -> Tensor:
     """[size + 1]: the log of the chance that `size` of the images, drawn at random, hold at least that many errors."""
-
-    def log_choose(n: int, k: Tensor) -> Tensor:
-        return math.lgamma(n + 1) - torch.lgamma(k + 1) - torch.lgamma(n - k + 1)  # -inf where k > n
-
-    drawn = torch.arange(size + 1, dtype=torch.float64)
-    log_ways = log_choose(errors, drawn) + log_choose(images - errors, size - drawn)
-    tail = log_ways.flip(0).logcumsumexp(0).flip(0)
-    return tail - tail[0]
+    log_chances = torch.from_numpy(hypergeom.logpmf(range(size + 1), images, errors, size))
+    return log_chances.flip(0).logcumsumexp(0).flip(0)
 
 
 def _class_slices(ranked: Tensor, correct: Tensor, attributes: Sequence[str], tests: int) -> list[ErrorSlice]:

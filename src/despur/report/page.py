@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from despur.files import write_text
-from despur.report.charts import lay_out_lines
+from despur.report.charts import line_svg
 from despur.report.thumbnails import Thumbnails
 
 _LIBRARIES = ("despur", "torch", "open_clip_torch", "pillow", "numpy")
@@ -50,5 +50,5 @@ def _environment() -> Environment:
     )
     environment.filters |= {"percent": percent, "short": short, "thousands": "{:,}".format}
     environment.filters["file_name"] = lambda path: short(Path(path).name)
-    environment.globals.update(lay_out_lines=lay_out_lines, versions=_versions)
+    environment.globals.update(line_svg=line_svg, versions=_versions)
     return environment
