@@ -4,7 +4,8 @@ from pathlib import Path
 import despur
 
 LAYERS = [
-    {"errors", "extras", "files", "grades", "limits", "names", "options", "registry", "terminal"},
+    {"errors", "extras", "files", "grades", "limits", "names", "options", "registry", "terminal", "threads"},
+    {"cache"},
     {"data"},
     {"backbone"},
     {"copies", "evaluation", "training"},

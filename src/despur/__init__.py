@@ -3,6 +3,10 @@
 from importlib import import_module
 from typing import Any
 
+from despur.threads import spin_briefly
+
+spin_briefly()
+
 # Resolved on first use, so that importing despur does not import torch. After a colon is the name at home.
 _HOMES = {
     "BlurFlips": "despur.shortcuts.groups.blur_flip",

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from despur.terminal import escape_what_stdout_lacks, printable
+from despur.terminal import activity, escape_what_stdout_lacks, printable
 
 
 class DespurError(ValueError):
@@ -21,7 +21,8 @@ def plain_errors() -> Iterator[None]:
     escape_what_stdout_lacks()
     warnings.filterwarnings("ignore", r"Image size \(\d+ pixels\) exceeds")  # Pillow's; despur has its own limit
     try:
-        yield
+        with activity("Working"):
+            yield
     except DespurError as error:
         sys.exit(f"error: {printable(str(error))}")
     except OSError as error:

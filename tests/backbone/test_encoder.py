@@ -1,5 +1,6 @@
 import os
 import shutil
+import threading
 
 import numpy as np
 import open_clip
@@ -89,3 +90,24 @@ def test_two_encoders_share_one_cache(encoder, backbone, paths):
 def test_each_view_has_its_own_row(encoder, paths):
     views = [Centre(), Crop(0, 0, 0.5, 0.5), Augmented(0), Augmented(1)]
     assert len(encoder.rows([(paths[0], view) for view in views])[:].unique(dim=0)) == len(views)
+
+
+def test_decoding_for_a_device_uses_several_threads_when_torch_has_one(encoder, backbone, paths, monkeypatch):
+    both_decoding = threading.Barrier(2, timeout=60)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    monkeypatch.setattr(torch, "set_num_threads", lambda count: None)
+    monkeypatch.setattr(backbone, "image_encoder", lambda blocks: lambda pixels: torch.zeros(len(pixels), 1))
+    monkeypatch.setattr(backbone, "device", torch.device("meta"))
+    monkeypatch.setattr(encoder, "pixels", lambda batch: torch.zeros(len(batch), both_decoding.wait()))
+    assert list(map(len, encoder.encode([(path, Centre()) for path in paths]))) == [64, 56]
+
+
+def test_a_run_past_the_caches_limit_gives_the_same_activations(encoder, backbone, paths, monkeypatch):
+    items = [(path, Centre()) for path in paths]
+    expected = torch.cat(list(Encoder(backbone).encode(items, 1)))
+    monkeypatch.setenv("DESPUR_CACHE_LIMIT", "300kB")
+    monkeypatch.setattr("despur.backbone.cache._MAX_SHARD_BYTES", 0)
+    monkeypatch.setattr("despur.backbone.cache._MAX_BYTES_IN_MEMORY", 0)
+    rows = encoder.rows(items, 1)
+    assert encoder.encoded_count < len(paths)
+    torch.testing.assert_close(rows[:], expected)

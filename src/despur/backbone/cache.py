@@ -1,7 +1,9 @@
-"""Rows of numbers on disk, by key. Shards never change once written, so runs can share a cache without locks."""
+"""Rows of numbers on disk, by key. Shards never change once written, so runs can share them."""
 
+import threading
+import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import torch
@@ -9,65 +11,181 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from despur.files import write_bytes
+from despur.cache.leases import Lease, mark_used
+from despur.cache.pruning import make_room
+from despur.cache.sizes import LIMIT_VARIABLE, cache_limit, format_size
+from despur.files import cache_root, write_bytes
+from despur.terminal import progress, say
 
 KEY_BYTES = 16
+_SECONDS_BETWEEN_SAVES = 15
+_MAX_SHARD_BYTES = 128 * 2**20
+_MAX_BYTES_IN_MEMORY = 512 * 2**20
+_LEAST_ROWS_FOR_PROGRESS = 256
+
+MakeRows = Callable[[list[bytes]], Iterable[Tensor]]  # batches of the keys' rows, in order
+
+
+class _Unstored:
+    """Stands in for a shard, and makes its rows whenever they are read."""
+
+    _one_at_a_time = threading.RLock()  # making rows already uses every core
+
+    def __init__(self, keys: list[bytes], make: MakeRows, description: str) -> None:
+        self._keys, self._make, self._description = keys, make, description
+
+    def index_select(self, dim: int, index: Tensor) -> Tensor:
+        keys, batches = [self._keys[row] for row in index.tolist() or [0]], []  # even no rows have a shape
+        shown = len(keys) if len(keys) >= _LEAST_ROWS_FOR_PROGRESS else 0
+        with self._one_at_a_time, progress(self._description, shown) as advance:
+            for rows in self._make(keys):
+                batches.append(rows)
+                advance(len(rows))
+        return torch.cat(batches)[: len(index)]
 
 
 class CachedRows:
     """Rows that stay memory-mapped until they are indexed."""
 
-    def __init__(self, shards: list[Tensor], places: Tensor) -> None:
+    def __init__(self, shards: Sequence[Tensor | _Unstored], places: Tensor, lease: Lease) -> None:
         self._shards = shards
         self._places = places  # [rows, 2]: the shard, and the row in it
+        self._lease = lease  # dropping a mapped shard would free no disk
 
     def __len__(self) -> int:
         return len(self._places)
 
     def __getitem__(self, index: Tensor | slice) -> Tensor:
         shards, rows = self._places[index].unbind(1)
-        gathered = self._shards[0].new_empty(len(rows), *self._shards[0].shape[1:])
-        order = shards.argsort()
+        order, gathered = shards.argsort(stable=True), None
         numbers, counts = shards[order].unique_consecutive(return_counts=True)
         for number, targets in zip(numbers.tolist(), order.split(counts.tolist()), strict=True):
-            gathered.index_copy_(0, targets, self._shards[number].index_select(0, rows[targets]))
-        return gathered
+            part = self._shards[number].index_select(0, rows[targets])
+            gathered = part.new_empty(len(rows), *part.shape[1:]) if gathered is None else gathered
+            gathered.index_copy_(0, targets, part)
+        return self._shards[0].index_select(0, rows) if gathered is None else gathered
 
 
 class RowCache:
+    """The shards that it has used are not pruned while it lives, so a run never drops its own rows to store others.
+
+    Rows that find no room on disk stay in memory, up to a bound. Those past it are made anew whenever they are read.
+    """
+
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._root, self._folder = cache_root(), folder
+        self._lease = Lease(self._root)
         self._opened: set[Path] = set()
-        self._shards: list[Path] = []
+        self._shards: list[Path | Tensor] = []
         self._places: dict[bytes, int] = {}  # shard << 32 | row
+        self._in_memory: list[tuple[bytes, Tensor]] = []  # keys and rows
 
     def __contains__(self, key: bytes) -> bool:
         return key in self._places
 
+    def get(self, keys: Sequence[bytes], make: MakeRows, description: str) -> CachedRows:
+        """The keys' rows, of which only the missing ones are made."""
+        self.fill(keys, make, description)
+        self._hold(keys)
+        unstored = [key for key in keys if key not in self._places]
+        return self.rows(keys, _Unstored(unstored, make, description) if unstored else None)
+
+    def fill(self, keys: Sequence[bytes], make: MakeRows, description: str) -> None:
+        """Make and store the missing rows, while there is room. What is made before an error is kept."""
+        self._hold(keys)
+        missing = list(dict.fromkeys(key for key in keys if key not in self._places))
+        if not missing or self._is_full():
+            return
+        cache_limit()  # a mistyped limit is refused before the work
+        unsaved: list[Tensor] = []
+        saved, saved_at = 0, time.monotonic()
+
+        def save_shard() -> None:
+            nonlocal saved, saved_at
+            rows = torch.cat(unsaved)
+            unsaved.clear()
+            self.add(missing[saved : saved + len(rows)], rows)
+            saved, saved_at = saved + len(rows), time.monotonic()
+
+        try:
+            with progress(description, len(missing)) as advance:
+                for rows in make(missing):
+                    unsaved.append(rows)
+                    advance(len(rows))
+                    due = time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES
+                    if due or len(unsaved) * rows.nbytes > _MAX_SHARD_BYTES:
+                        save_shard()
+                        if self._is_full():
+                            break
+        finally:
+            if unsaved:
+                save_shard()
+
     def refresh(self) -> None:
         """Take in the shards written since the last call, by this run or another."""
         present = set(self._folder.glob("*.safetensors"))
-        if not self._opened <= present:  # someone cleared the cache
-            self._opened, self._shards, self._places = set(), [], {}
+        if not self._opened <= present:  # someone pruned or cleared the cache
+            self._forget_files()
         for path in sorted(present - self._opened):
             self._opened.add(path)
             try:
-                with safe_open(path, "pt") as shard:
-                    keys = shard.get_tensor("keys").numpy().tobytes()
-            except SafetensorError:
-                continue  # cut off: its rows count as missing, and are encoded again
-            first = len(self._shards) << 32
-            self._shards.append(path)
-            for row in range(len(keys) // KEY_BYTES):
-                self._places.setdefault(keys[row * KEY_BYTES : (row + 1) * KEY_BYTES], first + row)
+                with safe_open(path, "numpy") as shard:
+                    self._take_in(shard.get_tensor("keys").tobytes(), path)
+            except (SafetensorError, FileNotFoundError):
+                continue  # cut off, or just pruned: its rows count as missing
 
     def add(self, keys: Sequence[bytes], rows: Tensor) -> None:
-        packed_keys = torch.frombuffer(bytearray(b"".join(keys)), dtype=torch.uint8)
-        write_bytes(self._folder / f"{uuid.uuid4().hex}.safetensors", save({"keys": packed_keys, "rows": rows}))
+        joined = b"".join(keys)
+        content = save({"keys": torch.frombuffer(bytearray(joined), dtype=torch.uint8), "rows": rows})
+        if make_room(self._root, len(content)):
+            path = self._folder / f"{uuid.uuid4().hex}.safetensors"
+            self._lease.hold([path])
+            write_bytes(path, content)
+            self._opened.add(path)
+            self._take_in(joined, path)
+            return
+        if not self._in_memory:
+            say(
+                f"The cache has no room for all of this run's {self._folder.parent.name}, so some will be computed "
+                f"again. To keep them, raise {LIMIT_VARIABLE} from {format_size(cache_limit())}, or free the disk."
+            )
+        self._in_memory.append((joined, rows))
+        self._take_in(joined, rows)
 
-    def rows(self, keys: Sequence[bytes]) -> CachedRows:
-        places = torch.tensor([self._places[key] for key in keys], dtype=torch.long)
+    def rows(self, keys: Sequence[bytes], unstored: _Unstored | None = None) -> CachedRows:
+        """`unstored` gives, in order, those that the cache lacks."""
+        places = torch.tensor([self._places.get(key, -1) if unstored else self._places[key] for key in keys]).long()
+        is_absent = places < 0
+        places[is_absent] = (len(self._shards) << 32) + torch.arange(int(is_absent.sum()))
+        needed, numbers = (places >> 32).unique(return_inverse=True)
+        shards = [*self._shards, *([unstored] if unstored else [])]
         # Mapped anew for each request, so that pages count as memory only while their rows are in use.
-        needed, shards = (places >> 32).unique(return_inverse=True)
-        mapped = [load_file(self._shards[number])["rows"] for number in needed.tolist()]
-        return CachedRows(mapped, torch.stack([shards, places & 0xFFFFFFFF], 1))
+        chosen = [shards[number] for number in needed.tolist()]
+        mapped = [load_file(shard)["rows"] if isinstance(shard, Path) else shard for shard in chosen]
+        return CachedRows(mapped, torch.stack([numbers, places & 0xFFFFFFFF], 1), self._lease)
+
+    def _take_in(self, keys: bytes, shard: Path | Tensor) -> None:
+        first = len(self._shards) << 32
+        self._shards.append(shard)
+        for row in range(len(keys) // KEY_BYTES):
+            self._places.setdefault(keys[row * KEY_BYTES : (row + 1) * KEY_BYTES], first + row)
+
+    def _hold(self, keys: Sequence[bytes]) -> None:
+        """After this, whichever of the keys are in the cache stay in it."""
+        while True:
+            self.refresh()
+            numbers = {self._places[key] >> 32 for key in keys if key in self._places}
+            paths = [shard for number in numbers if isinstance(shard := self._shards[number], Path)]
+            self._lease.hold(paths)
+            if all(path.exists() for path in paths):
+                mark_used(*paths)
+                return
+            self._forget_files()
+
+    def _forget_files(self) -> None:
+        self._opened, self._shards, self._places = set(), [], {}
+        for keys, rows in self._in_memory:
+            self._take_in(keys, rows)
+
+    def _is_full(self) -> bool:
+        return sum(rows.nbytes for _, rows in self._in_memory) > _MAX_BYTES_IN_MEMORY

@@ -1,7 +1,7 @@
 """A frozen CLIP on its device."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -26,7 +26,7 @@ from despur.backbone.timm_tower import TimmHead, TimmTower, is_plain_timm_tower
 from despur.backbone.weights import fingerprint_of, load_weights
 from despur.errors import DespurError
 from despur.files import cache_root
-from despur.terminal import progress
+from despur.terminal import activity, progress
 
 _TEXTS_PER_BATCH, _PADDED_TEXTS_PER_BATCH = 256, 16
 
@@ -122,24 +122,23 @@ class Backbone:
         return torch.stack([self._text_features[text] for text in texts]) if texts else torch.empty(0, self.dim)
 
     def _encode_packed(self, texts: list[str]) -> Tensor:
-        batches = (texts[start : start + _TEXTS_PER_BATCH] for start in range(0, len(texts), _TEXTS_PER_BATCH))
-        return torch.cat([self._text_tower.encode(self.tokenizer(batch)).cpu() for batch in batches])
+        rows = []
+        with progress("Encoding words", len(texts)) as advance:
+            for start in range(0, len(texts), _TEXTS_PER_BATCH):
+                rows.append(self._text_tower.encode(self.tokenizer(texts[start : start + _TEXTS_PER_BATCH])).cpu())
+                advance(len(rows[-1]))
+        return torch.cat(rows)
 
     def _encode_padded(self, texts: list[str]) -> Tensor:
         """A tower that reads the padding too spends a third of an image's time on each text, so these are cached."""
         keys = [hashlib.sha256(text.encode(errors="surrogatepass")).digest()[:KEY_BYTES] for text in texts]
-        cache = self._text_cache
-        cache.refresh()
-        missing = [(key, text) for key, text in zip(keys, texts, strict=True) if key not in cache]
-        if missing:
-            rows = []
-            with progress("Encoding words", len(missing)) as advance:
-                for tokens in self.tokenizer([text for _, text in missing]).split(_PADDED_TEXTS_PER_BATCH):
-                    rows.append(self._padded_text_tower(tokens).cpu())
-                    advance(len(tokens))
-            cache.add([key for key, _ in missing], torch.cat(rows))
-            cache.refresh()
-        return cache.rows(keys)[:]
+        wanted = dict(zip(keys, texts, strict=True))
+
+        def make(missing: list[bytes]) -> Iterator[Tensor]:
+            for tokens in self.tokenizer([wanted[key] for key in missing]).split(_PADDED_TEXTS_PER_BATCH):
+                yield self._padded_text_tower(tokens).cpu()
+
+        return self._text_cache.get(keys, make, "Encoding words")[:]
 
     @cached_property
     def _text_cache(self) -> RowCache:
@@ -164,5 +163,6 @@ def load_backbone(
 ) -> Backbone:
     chosen = choose_device(device)
     dtype = choose_dtype(chosen, precision)
-    model, tokenizer = load_weights(name)
+    with activity(f"Loading {name}"):
+        model, tokenizer = load_weights(name)
     return Backbone(name, model, tokenizer, chosen, dtype)

@@ -1,10 +1,8 @@
 """Image files to features, each view of each image encoded once."""
 
 import hashlib
-import time
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Generic, Protocol
 
 import torch
@@ -15,9 +13,9 @@ from typing_extensions import TypeVar
 from despur.backbone.cache import KEY_BYTES, CachedRows, RowCache
 from despur.backbone.clip import Backbone
 from despur.backbone.views import Centre, Crop, View
-from despur.data.images import open_image, picture_digest
+from despur.data.images import open_image, picture_digests
 from despur.files import cache_root
-from despur.terminal import progress
+from despur.threads import in_threads, reader_count
 
 Item = tuple[str, View]
 Job = TypeVar("Job")
@@ -25,8 +23,6 @@ Job = TypeVar("Job")
 CENTRE = Centre()
 WHOLE = Crop(0.0, 0.0, 1.0, 1.0)  # squashed, so that nothing at the edges is lost
 _CACHE_FORMAT = 1
-_SECONDS_BETWEEN_SAVES = 15
-_MAX_SHARD_BYTES = 128 * 2**20
 # On a CPU, a batch of about this many tokens keeps the activations in the core's cache.
 _CPU_TOKENS_PER_BATCH = 800
 _GPU_BATCH_SIZE = 64
@@ -67,16 +63,20 @@ class Encoder(Generic[Model]):
 
     def rows(self, items: Sequence[Item], tuned_blocks: int = 0) -> CachedRows:
         """Features, or activations before the last `tuned_blocks`. Under torch.distributed every rank must call it."""
-        digests = {path: picture_digest(path) for path in dict.fromkeys(path for path, _ in items)}
+        paths = list(dict.fromkeys(path for path, _ in items))
+        digests = dict(zip(paths, picture_digests(paths), strict=True))
         names = {view: repr(view).encode() for view in {view for _, view in items}}
         keys = [hashlib.sha256(digests[path] + names[view]).digest()[:KEY_BYTES] for path, view in items]
-        wanted = dict(zip(keys, items, strict=True))
+        wanted, cache = dict(zip(keys, items, strict=True)), self._cache(tuned_blocks)
+
+        def make(missing: list[bytes]) -> Iterator[Tensor]:
+            return self.encode([wanted[key] for key in missing], tuned_blocks)
+
         if distributed.is_available() and distributed.is_initialized():
             rank, ranks = distributed.get_rank(), distributed.get_world_size()
-            self._fill({key: item for key, item in wanted.items() if int.from_bytes(key) % ranks == rank}, tuned_blocks)
+            cache.fill([key for key in wanted if int.from_bytes(key) % ranks == rank], make, "Encoding images")
             distributed.barrier()
-        self._fill(wanted, tuned_blocks)
-        return self._cache(tuned_blocks).rows(keys)
+        return cache.get(keys, make, "Encoding images")
 
     def pictures(self, items: Sequence[Item]) -> list[Image.Image]:
         size = self.backbone.image_size
@@ -92,13 +92,24 @@ class Encoder(Generic[Model]):
         device = self.backbone.device
         size = self._batch_size()
         batches = [items[start : start + size] for start in range(0, len(items), size)]
-        self.encoded_count += len(items)
         if device.type == "cpu":
-            yield from _on_each_core(lambda batch: encode(self.pixels(batch)), batches)
-            return
+            results = _on_each_core(lambda batch: encode(self.pixels(batch)), batches, torch.get_num_threads())
+        else:
+            results = self._on_device(encode, batches)
+        for rows in results:
+            self.encoded_count += len(rows)
+            yield rows
+
+    def _on_device(self, encode: Callable[[Tensor], Tensor], batches: list[Sequence[Item]]) -> Iterator[Tensor]:
+        device = self.backbone.device
         pinned = device.type == "cuda"
+
+        def load(batch: Sequence[Item]) -> Tensor:
+            return self.pixels(batch).pin_memory() if pinned else self.pixels(batch)
+
         running = None
-        for pixels in _on_each_core(lambda b: self.pixels(b).pin_memory() if pinned else self.pixels(b), batches):
+        # torchrun gives torch one thread, which could not decode as fast as a GPU encodes.
+        for pixels in _on_each_core(load, batches, max(torch.get_num_threads(), reader_count())):
             previous, running = running, encode(pixels.to(device, non_blocking=pinned))
             if previous is not None:
                 yield previous.cpu()
@@ -117,51 +128,14 @@ class Encoder(Generic[Model]):
             self._caches[tuned_blocks] = RowCache(cache_root() / "features" / name)
         return self._caches[tuned_blocks]
 
-    def _fill(self, wanted: dict[bytes, Item], tuned_blocks: int) -> None:
-        cache = self._cache(tuned_blocks)
-        cache.refresh()
-        keys = [key for key in wanted if key not in cache]
-        if not keys:
-            return
-        unsaved: list[Tensor] = []
-        saved, saved_at = 0, time.monotonic()
 
-        def save() -> None:
-            nonlocal saved, saved_at
-            rows = torch.cat(unsaved)
-            unsaved.clear()
-            cache.add(keys[saved : saved + len(rows)], rows)
-            saved, saved_at = saved + len(rows), time.monotonic()
-
-        try:
-            with progress("Encoding images", len(keys)) as advance:
-                for rows in self.encode([wanted[key] for key in keys], tuned_blocks):
-                    unsaved.append(rows)
-                    advance(len(rows))
-                    due = time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES
-                    if due or len(unsaved) * rows.nbytes > _MAX_SHARD_BYTES:
-                        save()
-        finally:
-            if unsaved:
-                save()
-        cache.refresh()
-
-
-def _on_each_core(work: Callable[[Job], Tensor], jobs: Sequence[Job]) -> Iterator[Tensor]:
+def _on_each_core(work: Callable[[Job], Tensor], jobs: Sequence[Job], cores: int) -> Iterator[Tensor]:
     """Results in order. A job a core beats all cores on each job: none waits while an image is decoded."""
-    cores = torch.get_num_threads()
     if len(jobs) == 1 or cores == 1:
         yield from map(work, jobs)
         return
-    pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
+    before = torch.get_num_threads()
     try:
-        running: deque[Future[Tensor]] = deque()
-        for job in jobs:
-            running.append(pool.submit(work, job))
-            if len(running) > 2 * cores:
-                yield running.popleft().result()
-        for future in running:
-            yield future.result()
+        yield from in_threads(work, jobs, cores, partial(torch.set_num_threads, 1))
     finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(cores)
+        torch.set_num_threads(before)

@@ -23,6 +23,7 @@ from despur.backbone.names import local_weights
 from despur.backbone.timm_tower import TimmTower, is_plain_timm_tower
 from despur.backbone.weights import SkipRandomInit, fingerprint_of
 from despur.errors import DespurError
+from despur.terminal import activity
 
 # The small model finds the object as well as the large one, at a quarter of the cost.
 _NAMED = {"dinov2": ("vit_small_patch14_reg4_dinov2.lvd142m", "vit_base_patch14_reg4_dinov2.lvd142m")}
@@ -148,7 +149,8 @@ def _smoothed(attention: Tensor) -> Tensor:
 
 def load_object_backbone(name: str, device: torch.device, dtype: torch.dtype) -> ObjectBackbone:
     """`dinov2`, or a timm name or folder of a vision transformer with a class token."""
-    models = [_load(each) for each in _NAMED.get(name.lower(), (name,))]
+    with activity(f"Loading {name}"):
+        models = [_load(each) for each in _NAMED.get(name.lower(), (name,))]
     return ObjectBackbone(name, models[0], models[-1], device, dtype)
 
 

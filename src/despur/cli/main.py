@@ -4,6 +4,7 @@ import typer
 
 from despur.cli.audit import audit
 from despur.cli.benchmark import benchmark
+from despur.cli.cache import cache
 from despur.cli.data import check
 from despur.cli.embeddings import embeddings
 from despur.cli.predict import ManyClasses, predict
@@ -21,7 +22,7 @@ app.command()(demo)
 app.command("scan")(scan)
 app.command("run")(run)
 app.command(cls=ManyClasses)(predict)
-for command in (audit, embeddings, benchmark):
+for command in (audit, embeddings, benchmark, cache):
     app.command()(command)
 for stage in STAGES:
     app.command(stage, rich_help_panel="One stage of a run, after any earlier ones that are out of date")(

@@ -1,9 +1,7 @@
 """Grouping image files by the picture that they show."""
 
 import hashlib
-import os
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -14,14 +12,16 @@ from despur.backbone.cache import KEY_BYTES, CachedRows, RowCache
 from despur.copies.comparison import same_picture
 from despur.copies.neighbours import nearest_spots
 from despur.copies.signature import SIDE, SIGNATURE, SPOTS, WHOLE_SPOTS, signature
-from despur.data.images import open_image, picture_digest
+from despur.data.images import open_image, picture_digests
 from despur.data.overlap import connect
 from despur.errors import DespurError
 from despur.files import cache_root
-from despur.terminal import progress
+from despur.terminal import activity, progress
+from despur.threads import in_threads, reader_count
 
 _CACHE_FORMAT = 1
 _IMAGES_AT_ONCE = 4096
+_IMAGES_PER_JOB = 16
 _PAIRS_AT_ONCE = 64
 _TRIES_AN_IMAGE = 3
 _ALL_BUT_EQUAL = 0.97
@@ -31,35 +31,29 @@ def near_copies(paths: Sequence[str]) -> NDArray:
     """A number for each file, the same for files that show one picture. Only new files are decoded."""
     if not paths:
         return np.zeros(0, int)
-    digests = [picture_digest(path) for path in paths]
+    digests = picture_digests(paths)
     files = dict(sorted(zip(digests, paths, strict=True)))
     key = hashlib.sha256(b"".join(files)).digest()[:KEY_BYTES]
-    cache = _cache("groups")
-    if key not in cache:
-        cache.add([key], torch.from_numpy(_group(_signatures(files)))[None])
-        cache.refresh()
-    groups = dict(zip(files, cache.rows([key])[:][0].tolist(), strict=True))
+    with activity("Looking for copies"):
+        rows = _cache("groups").get([key], lambda _: [torch.from_numpy(_group(_signatures(files)))[None]], "")[:]
+    groups = dict(zip(files, rows[0].tolist(), strict=True))
     return np.array([groups[digest] for digest in digests])
 
 
 def _cache(name: str) -> RowCache:
-    cache = RowCache(cache_root() / "copies" / f"v{_CACHE_FORMAT}-{name}")
-    cache.refresh()
-    return cache
+    return RowCache(cache_root() / "copies" / f"v{_CACHE_FORMAT}-{name}")
 
 
 def _signatures(files: dict[bytes, str]) -> CachedRows:
-    cache = _cache("signatures")
-    new = [digest for digest in files if digest not in cache]
-    with progress("Looking for copies", len(new)) as advance, ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        for start in range(0, len(new), _IMAGES_AT_ONCE):
-            some, rows = new[start : start + _IMAGES_AT_ONCE], []
-            for row in pool.map(_signature, (files[digest] for digest in some)):
-                rows.append(row)
-                advance(1)
-            cache.add(some, torch.from_numpy(np.stack(rows).view(np.uint8).reshape(len(some), -1)))
-    cache.refresh()
-    return cache.rows(list(files))
+    def sign(digests: list[bytes]) -> torch.Tensor:
+        rows = np.stack([_signature(files[digest]) for digest in digests])
+        return torch.from_numpy(rows.view(np.uint8).reshape(len(digests), -1))
+
+    def make(missing: list[bytes]) -> Iterator[torch.Tensor]:
+        jobs = (missing[start : start + _IMAGES_PER_JOB] for start in range(0, len(missing), _IMAGES_PER_JOB))
+        return in_threads(sign, jobs, reader_count())
+
+    return _cache("signatures").get(list(files), make, "Looking for copies")
 
 
 def _signature(path: str) -> NDArray:

@@ -2,16 +2,19 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from PIL import Image, UnidentifiedImageError
 
 from despur.data.decoding import decode, storage
+from despur.data.digests import remembered
 from despur.data.scale import WHITE, Scale
 from despur.errors import DespurError
 from despur.extras import first_line
 
 _OWN_SCALE = Scale()
+_DIGEST_BYTES = 16
 
 
 class ScaledPath(str):
@@ -33,24 +36,43 @@ def scale_of(path: str | Path) -> Scale:
     return path.scale if isinstance(path, ScaledPath) else _OWN_SCALE
 
 
+def content_digests(paths: Sequence[str | Path]) -> list[bytes]:
+    """16 bytes that identify each file's content. A file that has not changed since it was last hashed is not read."""
+    return list(remembered(paths, "content", _hash_file))
+
+
+def picture_digests(paths: Sequence[str | Path]) -> list[bytes]:
+    """16 bytes that identify what `open_image` returns for each: the key for anything made from its pixels."""
+    facts = remembered(paths, "picture", lambda path: _hash_file(path) + storage(path).encode())
+    return [
+        _at_scale(fact[:_DIGEST_BYTES], fact[_DIGEST_BYTES:], scale_of(path))
+        for path, fact in zip(paths, facts, strict=True)
+    ]
+
+
 def content_digest(path: str | Path) -> bytes:
-    """16 bytes that identify the file's content."""
+    return content_digests([path])[0]
+
+
+def picture_digest(path: str | Path) -> bytes:
+    return picture_digests([path])[0]
+
+
+def _hash_file(path: str | Path) -> bytes:
     try:
         with open(path, "rb") as file:  # noqa: PTH123 - a Path for each of a million files is slow
             digest = hashlib.sha256()
             while block := file.read(1 << 20):
                 digest.update(block)
-            return digest.digest()[:16]
+            return digest.digest()[:_DIGEST_BYTES]
     except OSError as error:
         raise _unreadable(path, error) from None
 
 
-def picture_digest(path: str | Path) -> bytes:
-    """16 bytes that identify what `open_image` returns: the key for anything made from its pixels."""
-    digest, scale, stored = content_digest(path), scale_of(path), storage(path)
-    if stored == "ordinary" or (stored == "transparent" and scale.backdrop == WHITE):
+def _at_scale(digest: bytes, stored: bytes, scale: Scale) -> bytes:
+    if stored == b"ordinary" or (stored == b"transparent" and scale.backdrop == WHITE):
         return digest
-    return hashlib.sha256(digest + json.dumps(scale.as_json(), sort_keys=True).encode()).digest()[:16]
+    return hashlib.sha256(digest + json.dumps(scale.as_json(), sort_keys=True).encode()).digest()[:_DIGEST_BYTES]
 
 
 def open_image(path: str | Path, min_side: int | None = None) -> Image.Image:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from despur.data.dataset import Dataset, Sample
-from despur.data.images import content_digest
+from despur.data.images import content_digests
 from despur.terminal import say
 
 Copies = Callable[[Sequence[str]], NDArray]  # a number for each file, the same for copies
@@ -37,9 +37,8 @@ def exact_copies(paths: Sequence[str]) -> NDArray:
     # Only files of equal size can be equal, which spares reading the others.
     sizes = [os.stat(path).st_size for path in paths]  # noqa: PTH116
     counts = Counter(sizes)
-    return _first_equal(
-        content_digest(path) if counts[size] > 1 else size for path, size in zip(paths, sizes, strict=True)
-    )
+    digests = iter(content_digests([path for path, size in zip(paths, sizes, strict=True) if counts[size] > 1]))
+    return _first_equal(next(digests) if counts[size] > 1 else size for size in sizes)
 
 
 def find_units(samples: Sequence[Sample], copies: Copies) -> Units:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import PIL
 
+from despur.cache.leases import mark_used
 from despur.data.dataset import Dataset, Sample
 from despur.data.images import content_digest, open_image
 from despur.errors import DespurError
@@ -96,6 +97,7 @@ def _picture_digests(paths: Sequence[str], source: Path) -> tuple[dict[str, byte
     known, size = {}, _DIGEST_BYTES
     with suppress(OSError):
         records = store.read_bytes()
+        mark_used(store)
         known = {records[at : at + size]: records[at + size : at + 2 * size] for at in range(0, len(records), 2 * size)}
     stamps = {path: _stamp(path) for path in paths}
     digests = {path: known[stamp] for path, stamp in stamps.items() if len(known.get(stamp, b"")) == size}

@@ -14,6 +14,8 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from despur.cache.contents import UNPACKED_INDEX, UNPACKED_LOCK
+from despur.cache.leases import Lease, hold_until_exit, mark_used
 from despur.data.images import content_digest
 from despur.data.tables import OTHER_HEADINGS, heading_key
 from despur.errors import DespurError
@@ -56,9 +58,11 @@ def with_image_files(
 def unpack_file(path: Path, count: int, cells: Iterable[Any]) -> list[str]:
     """Into a folder named after the file's content. A row without bytes keeps the path that it gives."""
     folder = unpacked_root() / content_digest(path).hex()
+    hold_until_exit([folder])
+    mark_used(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    index = folder / ".index.json"
-    with FileLock(folder / ".lock"):
+    index = folder / UNPACKED_INDEX
+    with FileLock(folder / UNPACKED_LOCK):
         rows = json.loads(index.read_bytes()) if index.is_file() else []
         if not rows or not {name for name, _ in rows if name} <= {entry.name for entry in folder.iterdir()}:
             index.unlink(missing_ok=True)
@@ -88,6 +92,8 @@ def _write_images(cells: Iterable[Any], count: int, folder: Path) -> list[tuple[
 def unpack_memory(source: Path, part: str, count: int, cells: Iterable[Any]) -> list[str]:
     """Each file is named after its row, so that users can find that again, and after its content."""
     folder, paths = unpacked_root() / "memory", []
+    until_each_is_held = Lease(cache_root().absolute())
+    until_each_is_held.hold([folder])
     with progress("Unpacking images", count) as advance:
         for row, (content, given) in enumerate(map(_content_and_path, cells)):
             advance(1)
@@ -107,6 +113,7 @@ def unpack_memory(source: Path, part: str, count: int, cells: Iterable[Any]) -> 
             if not path.is_file():
                 write_bytes(path, encode())
             paths.append(str(path))
+    hold_until_exit(map(Path, paths))
     return paths
 
 

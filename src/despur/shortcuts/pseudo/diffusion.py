@@ -12,6 +12,7 @@ from PIL import Image
 
 from despur.backbone.encoder import Encoder
 from despur.backbone.hardware import choose_dtype
+from despur.cache.leases import hold_until_exit, mark_used
 from despur.data.dataset import Dataset
 from despur.errors import DespurError
 from despur.extras import first_line, import_extra, model_cache_key
@@ -82,6 +83,8 @@ class _Painter:
 
     def paint(self, pictures: list[_Picture], advance: Callable[[int], None]) -> list[str]:
         """The files of those that are not blank."""
+        hold_until_exit(picture.path for picture in pictures)
+        mark_used(*(picture.path for picture in pictures))
         missing = [picture for picture in pictures if not picture.path.is_file()]
         advance(len(pictures) - len(missing))
         while missing:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from PIL import Image
 
+from despur.cache.leases import hold_until_exit, mark_used
 from despur.data.images import picture_digest
 from despur.errors import DespurError
 from despur.extras import model_cache_key
@@ -188,7 +189,10 @@ class Interview:
 
     def _cache_path(self, *key: Any) -> Path:
         name = model_cache_key(self._settings.model, self._settings.url, self._settings.extra_fields, *key)
-        return cache_root() / "replies" / name[:2] / f"{name}.json"
+        path = cache_root() / "replies" / name[:2] / f"{name}.json"
+        hold_until_exit([path])
+        mark_used(path)
+        return path
 
 
 def _as_thought_if_unfinished(reply: Reply) -> Reply:
