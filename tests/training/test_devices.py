@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from despur.compat.shortkit.fitting import _tally
+from despur.evaluation.cells import Cells
 from despur.training.optimiser import Optimiser
 from despur.training.sampling import GroupBalancedSampler
 from despur.training.schedule import OptimSettings
@@ -34,9 +34,9 @@ def test_the_sampler_takes_groups_from_a_device():
 
 
 def test_group_dro_sums_its_scores_without_float64_on_the_device():
-    totals = torch.zeros(1, 3, 2, dtype=torch.float64)
-    log_probabilities = on_device([[[-1.0, -1.0, -3.0], [-2.0, -2.0, -0.5]]])
-    _tally(totals, log_probabilities, on_device([0, 1, 1]), on_device([0, 1, 1]), on_device([[1.0, 1.0, 1.0]]))
+    cells = Cells([0, 1], [0], torch.tensor([0, 1]), torch.tensor([0, 0]))
+    answers, losses, used = on_device([[0, 0, 1]]), on_device([[1.0, 2.0, 0.5]]), on_device([[1.0, 1.0, 1.0]])
+    totals = cells.sums(torch.tensor([0, 1, 1]), answers, losses, used)
     assert totals.tolist() == [[[1, 2], [1, 1], [1, 2.5]]]
 
 
