@@ -58,7 +58,7 @@ class Experiment:
             inputs = FreshViews(network.pixels, [sample.path for sample in self.dataset.train], AUGMENTED)
             weights = None if groups is None else balanced_weights(groups)
             batches = Batches(inputs, self.labels("train"), BATCH_SIZE, self.seed, weights, device=network.bias.device)
-            settings = OptimSettings("adamw", lr, weight_decay=0.05, max_epoch=epochs, lr_scheduler="cosine")
+            settings = OptimSettings(name="adamw", lr, weight_decay=0.05, max_epoch=epochs, lr_scheduler="cosine")
             fit(
                 Objective(network),
                 batches,

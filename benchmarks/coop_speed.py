@@ -131,7 +131,7 @@ def our_step(backbone_name, class_words, precision):
     """Seconds for a step on cached features, and the process's peak memory in GB."""
     backbone = load_backbone(backbone_name, "cpu", precision)
     method = Objective(PromptLearner(backbone, class_words, LearnerSettings()))
-    optimiser, rows = Optimiser(method.learner, OptimSettings("sgd", 0.002)), torch.arange(BATCH_SIZE)
+    optimiser, rows = Optimiser(method.learner, OptimSettings(name="sgd", 0.002)), torch.arange(BATCH_SIZE)
     batch = Batch(torch.nn.functional.normalize(torch.randn(BATCH_SIZE, backbone.dim)), rows % len(class_words), rows)
     taken = seconds(lambda: optimiser.step(method(batch)["loss"]), 3)
     # ru_maxrss would count the parent's memory at the fork.

@@ -21,7 +21,7 @@ import planted
 
 import despur
 from despur.backbone import object_views
-from despur.experiment import material
+from despur.experiment import experiment
 
 MODELS = ("zero-shot", "plain", "shielded")
 SHUFFLED = ("Waterbirds, 16 shots", "Wolves", "X-rays", "Office-Caltech", "Imagenette", "DTD", "CelebA, age by sex")
@@ -106,7 +106,7 @@ def main():
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     # Weights are loaded once, and not for every run.
-    material.load_backbone = cache(material.load_backbone)
+    experiment.load_backbone = cache(experiment.load_backbone)
     object_views.load_object_backbone = cache(object_views.load_object_backbone)
 
     sets = {

@@ -91,3 +91,26 @@ def tiny_dino(tmp_path_factory):
             tensor += 0.05 * torch.randn_like(tensor)
     save_for_hf(model, folder, model_args=sizes, safe_serialization=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def coop_data(tmp_path_factory):
+    from coop_runs import make_data
+
+    return make_data(tmp_path_factory.mktemp("coop_data"))
+
+
+@pytest.fixture
+def run(coop_data, tiny_clip, tmp_path):
+    from coop_runs import Runs
+
+    return Runs(coop_data, tiny_clip, tmp_path)
+
+
+@pytest.fixture(scope="session")
+def tiny_network(tmp_path_factory):
+    import timm
+
+    folder = tmp_path_factory.mktemp("network")
+    timm.models.save_for_hf(timm.create_model("test_resnet"), folder, safe_serialization=True)
+    return f"local-dir:{folder}"

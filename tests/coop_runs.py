@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 
 from despur.compat.coop.arguments import train_parser
-from despur.compat.coop.checkpoints import find_checkpoint
 from despur.compat.coop.train import run_command
+from despur.experiment.checkpoint_files import find_checkpoint
 
 CHECKOUT = Path(__file__).parents[1]
 CLASSES = ["Forest", "F/A-18", "Sea or Lake", "River", "Pasture_Land", "Highway or Road"]

@@ -10,9 +10,9 @@ from portable_clip import save_portable_clip
 
 import despur
 from despur.compat.coop.arguments import train_parser
-from despur.compat.coop.checkpoints import find_checkpoint
-from despur.compat.coop.model import Model
 from despur.compat.coop.train import run_command
+from despur.experiment.checkpoint_files import find_checkpoint
+from despur.experiment.classifier import Classifier
 
 STORED = Path(__file__).parent / "format1"
 DATA = STORED / "data"
@@ -65,14 +65,14 @@ def stored_training(trainer, clip, tmp_path):
 
 def probabilities_tested(monkeypatch, trainer, clip, table, *words):
     """Run sas_train.py, and return what its model says of the images that it tests."""
-    found, predict = {}, Model.predict
+    found, predict = {}, Classifier.labels
 
     def watched(model, paths):
-        rows = torch.cat([logits for _, logits in model.logits(paths)]).softmax(1).tolist()
+        rows = torch.cat(list(model.logits(paths))).softmax(1).tolist()
         found.update(zip((Path(path).relative_to(DATA).as_posix() for path in paths), rows, strict=True))
         return predict(model, paths)
 
-    monkeypatch.setattr(Model, "predict", watched)
+    monkeypatch.setattr(Classifier, "labels", watched)
     flags = ["--root", DATA / table, "--backbone", clip, "--trainer", trainer, "--config-file", "vit_b16_ep25"]
     pairs = "SEED 1 OPTIM.MAX_EPOCH 4 INPUT.SIZE (32,32) TRAINER.COOP.PREC fp32 USE_CUDA False"
     run_command(train_parser().parse_args([*map(str, [*flags, *words]), *pairs.split()]))
@@ -99,3 +99,5 @@ def test_a_finished_training_is_not_repeated(clip, tmp_path, monkeypatch, capsys
     assert found == in_class_order(EXPECTED[trainer]["trained"])
     assert "4 of 4 epochs are done" in capsys.readouterr().out
     assert not list(folder.glob("edited-*"))
+    predicted = despur.load(folder, device="cpu", precision="fp32").predict(DATA / path for path in found)
+    assert [each.confidence for each in predicted] == pytest.approx([max(row) for row in found.values()], abs=1e-4)

@@ -1,4 +1,5 @@
 import ast
+from collections import Counter
 from pathlib import Path
 
 import despur
@@ -29,3 +30,9 @@ def test_imports_run_one_way():
         if height[node.module.split(".")[1]] > height[path.relative_to(root).parts[0].removesuffix(".py")]
     ]
     assert upward == []
+
+
+def test_no_two_classes_share_a_name():
+    trees = (ast.parse(path.read_text()) for path in Path(despur.__file__).parent.rglob("*.py"))
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []

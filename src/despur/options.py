@@ -1,29 +1,25 @@
 """The base of all settings: frozen, checked, and refused in one line that names the setting."""
 
 from collections.abc import Sequence
+from dataclasses import is_dataclass
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from despur.errors import DespurError
 
-
-class BadOptionError(DespurError):
-    """An interface that spells the setting otherwise says `problem` after its own name for `path`."""
-
-    def __init__(self, path: Sequence[str], problem: str, name: str | None = None) -> None:
-        super().__init__(f"{name or '.'.join(path)} {problem}")
-        self.path, self.problem = tuple(path), problem
+_RULES = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
 class Options(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+    model_config = ConfigDict(frozen=True, **_RULES)
 
     def __init__(self, **values: Any) -> None:
         try:
             super().__init__(**values)
         except ValidationError as error:
-            raise self._refusal(error.errors()[0]) from None
+            first = error.errors()[0]
+            raise _refusal(self.name_of([str(part) for part in first["loc"][:1]]), first, type(self)) from None
 
     def changed(self, **values: Any) -> Any:
         return type(self)(**dict(self) | values)
@@ -32,15 +28,23 @@ class Options(BaseModel):
     def name_of(cls, path: Sequence[str]) -> str:
         return ".".join(path)
 
-    @classmethod
-    def _refusal(cls, error: Any) -> DespurError:
-        path, cause = [part for part in error["loc"][:1] if isinstance(part, str)], error.get("ctx", {}).get("error")
-        if isinstance(cause, BadOptionError):
-            path, problem = [*path, *cause.path], cause.problem
-        elif isinstance(cause, DespurError):
-            return cause
-        elif error["type"] == "extra_forbidden":
-            problem = f"is no setting here. Use one of: {', '.join(cls.model_fields) or '(there are none)'}."
-        else:
-            problem = f"is {error['input']!r}. {str(cause or error['msg']).replace('Input should be', 'It must be')}."
-        return BadOptionError(path, problem, cls.name_of(path))
+
+def checked(value: Any, kind: Any, name: str) -> Any:
+    """`value` as the type or dataclass `kind`. A refusal calls it `name`."""
+    try:
+        return TypeAdapter(list[kind], config=_RULES).validate_python([value])[0]
+    except ValidationError as error:
+        first = error.errors()[0]
+        inner = first["loc"][1:2] if is_dataclass(kind) else ()
+        raise _refusal(" ".join([name, *map(str, inner)]), first, kind) from None
+
+
+def _refusal(name: str, error: Any, kind: Any) -> DespurError:
+    cause = error.get("ctx", {}).get("error")
+    if isinstance(cause, DespurError):
+        return cause
+    if error["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        known = ", ".join(kind.__dataclass_fields__ if is_dataclass(kind) else kind.model_fields)
+        return DespurError(f"{name} is no setting here. " + (f"Use one of: {known}." if known else "Leave it out."))
+    remedy = str(cause or error["msg"]).replace("Input should be", "It must be")
+    return DespurError(f"{name} is {error['input']!r}. {remedy}.")

@@ -12,10 +12,10 @@ from torch.nn import functional
 
 from despur.compat.coop.arguments import train_parser
 from despur.compat.coop.config import read_pairs, set_values
-from despur.compat.coop.stage import Stage
 from despur.dassl import extend_cfg
 from despur.data.benchmarks import load_benchmark
 from despur.errors import DespurError
+from despur.experiment.checkpoints import Checkpoints
 
 pytest.importorskip("dassl.engine", reason="Dassl is not installed")
 
@@ -60,7 +60,7 @@ def project_cfg(run, name, pairs=""):
 )
 def test_a_run_stopped_and_resumed_in_dassl_equals_one_in_our_loop(run, tiny_network, monkeypatch, trainer, pairs):
     pairs = pairs.format(given=run.given, network=tiny_network)
-    end_epoch = Stage.end_epoch
+    end_epoch = Checkpoints.end_epoch
 
     def stop_at_two(stage, done):
         end_epoch(stage, done)
@@ -68,7 +68,7 @@ def test_a_run_stopped_and_resumed_in_dassl_equals_one_in_our_loop(run, tiny_net
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Stage, "end_epoch", stop_at_two)
+        patch.setattr(Checkpoints, "end_epoch", stop_at_two)
         run("dassl", trainer, pairs, DASSL)
     folder = run("dassl", trainer, pairs, DASSL)
     assert_same_run(folder, run("ours", trainer, pairs))
@@ -94,7 +94,7 @@ def test_a_project_imports_the_trainers_and_uses_its_own_dataset(run):
 
     by_domain = build_trainer(project_cfg(run, "dro", "TRAINER.NAME GroupDRO"))
     by_domain.train()
-    assert by_domain.stage.method.group_loss.counts.tolist() == [3] * 12
+    assert by_domain.phase.objective.group_loss.counts.tolist() == [3] * 12
     with pytest.raises(DespurError, match=r"does not use OPTIM\.STAGED_LR"):
         build_trainer(project_cfg(run, "staged", "TRAINER.NAME SAS OPTIM.STAGED_LR True"))
 

@@ -9,9 +9,9 @@ from coop_runs import results
 from folder_state import state
 from safetensors.torch import load_file, save_file
 
-from despur.compat.coop.checkpoints import saved_epochs
 from despur.compat.coop.commands import sap
 from despur.errors import DespurError
+from despur.experiment.checkpoint_files import saved_epochs
 
 QUICK = "DATASET.NAME grouped.csv OPTIM.MAX_EPOCH 1"
 
@@ -95,7 +95,7 @@ def test_a_refusal_after_training_keeps_the_checkpoint(run, monkeypatch):
     def refuse(*arguments):
         raise DespurError("A test image is damaged.")
 
-    monkeypatch.setattr("despur.compat.coop.model.Model.predict", refuse)
+    monkeypatch.setattr("despur.experiment.classifier.Classifier.labels", refuse)
     with pytest.raises(DespurError, match="damaged"):
         run("out", pairs=QUICK)
     monkeypatch.undo()

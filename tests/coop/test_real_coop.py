@@ -10,10 +10,13 @@ import torch
 from conftest import TINY_CLIP, save_random_clip
 from coop_runs import RECIPE, Runs, python, results
 
-from despur.compat.coop.config import read_config_file, read_pairs, to_settings
+from despur.compat.coop.config import read_config_file, read_pairs
 from despur.compat.coop.data import load_shots
-from despur.compat.coop.experiment import Experiment
+from despur.compat.coop.host import CoOpHost
+from despur.compat.coop.translation import translate
 from despur.errors import DespurError
+from despur.experiment.steps import PLAIN_ERM, build_phase
+from despur.experiment.treatments import Treatments
 from despur.training.batches import Batch
 from despur.training.loop import fit
 
@@ -51,63 +54,63 @@ def real(coop_data, tmp_path_factory):
     torch.save(job, folder / "job.pt")
     python("-B", Path(__file__).with_name("real_coop.py"), folder / "job.pt", cwd=COOP)
 
-    def experiment(pairs, backbone=run.backbone):
+    def host(pairs, backbone=run.backbone):
         values = read_config_file(COOP / "configs/trainers/CoOp/vit_b16_ep50.yaml")
-        settings = to_settings(values | read_pairs(words("unused", f"{pairs} MODEL.BACKBONE.NAME {backbone}")))
-        return Experiment(settings, load_shots("eurosat", str(root), None, 1, settings.subsample))
+        config = translate(values | read_pairs(words("unused", f"{pairs} MODEL.BACKBONE.NAME {backbone}")))
+        return CoOpHost(config, load_shots("eurosat", str(root), None, 1, config.job.subsample), print)
 
-    return SimpleNamespace(folder=folder, experiment=experiment, done=torch.load(folder / "done.pt"))
+    return SimpleNamespace(folder=folder, host=host, done=torch.load(folder / "done.pt"))
 
 
-def logits_of(experiment):
-    return torch.cat([logits for _, logits in experiment.model.logits([s.path for s in experiment.dataset.test])])
+def logits_of(host):
+    return torch.cat(list(host.classifier.logits([s.path for s in host.dataset.test])))
 
 
 def test_all_of_coops_config_files_load():
     paths = list(COOP.glob("configs/**/*.yaml"))
-    assert len({to_settings(read_config_file(path)) for path in paths}) > 30
+    assert len({repr(translate(read_config_file(path)).values) for path in paths}) > 30
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_loss_and_rate_follow_coops_step_for_step(real, case):
-    experiment, theirs = real.experiment(CASES[case]), real.done[case]
-    experiment.model.learner.load_state_dict({"ctx": theirs["initial"]})
-    stage, ours = next(experiment.stages()), []
-    count = len(stage.batches)
+    host, theirs = real.host(CASES[case]), real.done[case]
+    host.experiment.learner.load_state_dict({"ctx": theirs["initial"]})
+    phase, ours = build_phase(Treatments(host.experiment), PLAIN_ERM), []
+    count = len(phase.batches)
 
     class TheirBatches(list):
         device = torch.device("cpu")
 
         def epoch(self, epoch):
             for pixels, labels, _, _ in theirs["steps"][epoch * count : (epoch + 1) * count]:
-                yield Batch(experiment.model.from_pixels(pixels), labels, labels)
+                yield Batch(phase.learner.from_pixels(pixels), labels, labels)
 
-    rates = stage.optimiser.torch.param_groups[0]
-    stage.method.register_forward_hook(lambda _, __, losses: ours.append((rates["lr"], losses["loss"].item())))
-    fit(stage.method, TheirBatches(range(count)), stage.optimiser)
+    rates = phase.optimiser.torch.param_groups[0]
+    phase.objective.register_forward_hook(lambda _, __, losses: ours.append((rates["lr"], losses["loss"].item())))
+    fit(phase.objective, TheirBatches(range(count)), phase.optimiser)
     assert [rate for rate, _ in ours] == pytest.approx([step[2] for step in theirs["steps"]], rel=1e-9)
     assert [loss for _, loss in ours] == pytest.approx([step[3] for step in theirs["steps"]], abs=1e-4)
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_coops_checkpoint_gives_coops_logits(real, case):
-    experiment = real.experiment(CASES[case])
-    experiment.load(real.folder / case, 3)
-    torch.testing.assert_close(logits_of(experiment), real.done[case]["logits"], atol=1e-3, rtol=0)
+    host = real.host(CASES[case])
+    host.load(real.folder / case, 3)
+    torch.testing.assert_close(logits_of(host), real.done[case]["logits"], atol=1e-3, rtol=0)
 
 
 def test_coops_checkpoint_is_refused_for_other_classes_or_another_backbone(real):
     with pytest.raises(DespurError, match="other classes"):
-        real.experiment("TRAINER.COOP.CSC True DATASET.SUBSAMPLE_CLASSES new").load(real.folder / "csc", 3)
+        real.host("TRAINER.COOP.CSC True DATASET.SUBSAMPLE_CLASSES new").load(real.folder / "csc", 3)
     with pytest.raises(DespurError, match="another backbone"):
-        real.experiment("", save_random_clip(real.folder / "other", CONFIG, seed=1)).load(real.folder / "end", 3)
+        real.host("", save_random_clip(real.folder / "other", CONFIG, seed=1)).load(real.folder / "end", 3)
     with pytest.raises(DespurError, match="size mismatch for ctx"):
-        real.experiment("TRAINER.COOP.N_CTX 2").load(real.folder / "end", 3)
+        real.host("TRAINER.COOP.N_CTX 2").load(real.folder / "end", 3)
 
 
 def test_coop_evaluates_our_checkpoint_and_parses_our_log(real):
-    experiment = real.experiment("DATASET.SUBSAMPLE_CLASSES new")
-    experiment.load(real.folder / "ours/seed1", None)
-    torch.testing.assert_close(logits_of(experiment), real.done["ours"]["logits"], atol=1e-3, rtol=0)
+    host = real.host("DATASET.SUBSAMPLE_CLASSES new")
+    host.load(real.folder / "ours/seed1", None)
+    torch.testing.assert_close(logits_of(host), real.done["ours"]["logits"], atol=1e-3, rtol=0)
     summary = python("-B", "parse_test_res.py", real.folder / "ours", cwd=COOP)
     assert f"* accuracy: {results(real.folder / 'ours/seed1')['accuracy']:.2f}% +- 0.00%" in summary

@@ -6,9 +6,9 @@ import time
 import pytest
 from coop_runs import CHECKOUT, assert_same_run, python
 
-from despur.compat.coop.checkpoints import saved_epochs
-from despur.compat.coop.stage import Stage
 from despur.errors import DespurError
+from despur.experiment.checkpoint_files import saved_epochs
+from despur.experiment.checkpoints import Checkpoints
 
 GROUPED = "DATASET.NAME grouped.csv"
 CASES = {
@@ -25,13 +25,13 @@ def test_a_run_stopped_after_every_epoch_equals_an_uninterrupted_one(run, tiny_n
     trainer, pairs = CASES[case]
     pairs = pairs.format(given=run.given, network=tiny_network)
     whole = run("whole", trainer, pairs)
-    end_epoch = Stage.end_epoch
+    end_epoch = Checkpoints.end_epoch
 
     def end_and_stop(stage, done):
         end_epoch(stage, done)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Stage, "end_epoch", end_and_stop)
+    monkeypatch.setattr(Checkpoints, "end_epoch", end_and_stop)
     for _ in range(5 if trainer == "BlurFlip" else 3):
         with pytest.raises(KeyboardInterrupt):
             run("stopped", trainer, pairs)

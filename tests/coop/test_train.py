@@ -10,13 +10,14 @@ import torch
 from coop_runs import CLASSES, SPURIOUS, assert_same_run, results, weights
 from PIL import Image
 
-from despur.compat.coop import probing
-from despur.compat.coop.checkpoints import read_checkpoint, saved_epochs
 from despur.compat.coop.commands import sap
-from despur.compat.coop.results import Results
 from despur.data.dataset import Sample
 from despur.errors import DespurError
-from despur.experiment.folder import digest, locked
+from despur.evaluation.figures import Figures
+from despur.experiment import experiment
+from despur.experiment.changes import locked
+from despur.experiment.checkpoint_files import read_checkpoint, saved_epochs
+from despur.experiment.ownership import digest
 
 BASE, NEW = (f"DATASET.NUM_SHOTS 4 DATASET.SUBSAMPLE_CLASSES {classes}" for classes in ("base", "new"))
 GROUPED = "DATASET.NAME grouped.csv"
@@ -39,7 +40,7 @@ def test_zero_shot_equals_plain_open_clip(run):
 
 def test_figures_equal_a_worked_example():
     samples = [Sample("", label, group) for label, group in ((0, "x"), (0, "x"), (0, "y"), (1, "x"))]
-    figures = Results(samples, torch.tensor([0, 1, 0, 1]), ["a", "b"]).figures()
+    figures = Figures(samples, torch.tensor([0, 1, 0, 1]), ["a", "b"]).as_json()
     assert figures["accuracy"] == 75
     assert figures["macro_f1"] == pytest.approx(100 * (4 / 5 + 2 / 3) / 2)
     assert figures["worst_group_accuracy"] == 50
@@ -51,12 +52,13 @@ def test_sas_without_its_loss_is_coop_and_with_it_is_not(run):
     shielded = run("on", "SAS", run.given)
     assert "Shielding 1 classes from 2 attributes, with 6 images: F/A-18" in log_of(shielded)
     assert not torch.equal(weights(shielded)["ctx"], weights(plain)["ctx"])
+    assert_same_run(run("added", "CoOp", f"{run.given} TRAINER.SAS.LAMBDA 2"), shielded)
 
 
-def test_a_cache_past_the_limit_gives_way_to_fresh_views(run):
-    limited = run("limited", pairs="INPUT.CACHE_LIMIT_GB 0")
+def test_a_cache_past_the_limit_gives_way_to_fresh_views(run, capsys):
+    limited = run("limited", pairs="INPUT.CACHE_LIMIT_GB 1e-9")
     assert_same_run(limited, run("fresh", pairs="INPUT.CACHED_VIEWS 0"))
-    assert "INPUT.CACHE_LIMIT_GB" in log_of(limited)
+    assert "Encoding on every pass" in capsys.readouterr().err
 
 
 def test_sas_probes_the_base_shots_as_sap_does_and_neither_replaces_an_edit(run):
@@ -69,7 +71,8 @@ def test_sas_probes_the_base_shots_as_sap_does_and_neither_replaces_an_edit(run)
     assert (folder / "spurious_attrs.json").read_text() == output.read_text()
     shutil.rmtree(folder / "prompt_learner")
     (folder / "spurious_attrs.json").write_text(edit := json.dumps({name: [] for name in CLASSES}))
-    assert "training goes on without L_pse" in log_of(run("sas", "SAS", pairs))
+    with pytest.raises(DespurError, match="SAS was asked for and cannot be applied: no class has a spurious"):
+        run("sas", "SAS", pairs)
     assert (folder / "spurious_attrs.json").read_text() == edit
 
     output.with_name("sap.weights.json").write_text("my notes")
@@ -219,7 +222,7 @@ def test_blur_flip_retrains_from_the_initial_weights(run, tiny_network):
 
 
 def test_groups_from_attributes_follow_the_runs_seed(run, monkeypatch):
-    seeds, real = [], probing.Images
-    monkeypatch.setattr(probing, "Images", lambda *parts, seed: seeds.append(seed) or real(*parts, seed=seed))
+    seeds, real = [], experiment.Images
+    monkeypatch.setattr(experiment, "Images", lambda *parts: seeds.append(parts[-1]) or real(*parts))
     run("out", "GroupDRO", f"{GROUPED} {run.given} TRAINER.GROUPDRO.GROUPS attributes SEED 7")
     assert seeds == [7]

@@ -9,10 +9,10 @@ import torch
 
 import despur
 from despur.errors import DespurError
-from despur.experiment import train
-from despur.experiment.folder import locked
-from despur.experiment.run import stage_material
-from despur.experiment.settings import RunSettings
+from despur.experiment import steps, train
+from despur.experiment.changes import locked
+from despur.experiment.run import stage_experiment
+from despur.experiment.settings import Settings
 from despur.training import head_fit
 
 
@@ -152,7 +152,7 @@ def test_stages_one_by_one_equal_a_run(start, photos, out, tiny_clip, tmp_path):
     ids=str,
 )
 def test_each_choice_saves_a_model_that_predicts(start, out, photos, monkeypatch, options):
-    monkeypatch.setattr(train, "_STEPS", 12)
+    monkeypatch.setattr(steps, "_DEFAULT_IMAGES_SEEN", 12 * 32)
     result = start(intervention="full", **options)
     losses = result.content.curves["Training loss, shielded"]["shielded"]
     assert min(losses[1:]) < losses[0]
@@ -197,13 +197,13 @@ def test_one_image_a_class_trains_and_scores_nothing(photos, tiny_clip, tmp_path
 def test_a_newly_named_source_replaces_the_stored_one(photos, tmp_path):
     stored = {"vlm": "one", "vlm_url": "openai", "diffusion_model": "some/model", "seed": 3}
     (tmp_path / "run.json").write_text(json.dumps({"format_version": 1, "data": str(photos), "settings": stored}))
-    assert stage_material(tmp_path, None, {"vlm": "two", "pool": photos}).settings == RunSettings(
+    assert stage_experiment(tmp_path, None, {"vlm": "two", "pool": photos}).settings == Settings(
         vlm="two", pool=photos, seed=3
     )
 
 
 def test_the_report_states_no_head_setting_for_another_learner(start, out, monkeypatch):
-    monkeypatch.setattr(train, "_STEPS", 2)
+    monkeypatch.setattr(steps, "_DEFAULT_IMAGES_SEEN", 2 * 32)
     start(learner="prompts")
     page = (out / "report.html").read_text()
     assert "The prompts learner" in page

@@ -9,7 +9,7 @@ from PIL import Image
 import despur
 from despur.backbone.timm_tower import TimmTower
 from despur.errors import DespurError
-from despur.experiment import plan
+from despur.experiment import plan, train
 from despur.training.head_fit import ZERO_SHOT
 
 
@@ -88,7 +88,7 @@ def test_a_gap_between_the_users_groups_is_in_the_verdict(photos, tiny_clip, tmp
 
 def test_the_object_view_is_saved_and_predict_computes_no_other(start, out, photos, tiny_dino, tmp_path, monkeypatch):
     weights = shutil.copytree(tiny_dino, tmp_path / "dino")
-    monkeypatch.setattr(plan, "_tune", lambda trials, recipe, *rest: recipe)
+    monkeypatch.setattr(plan, "tune", lambda trials, recipe, *rest: recipe)
     result = start(object_backbone=weights, intervention="full")
     assert result.results["recipe"]["views"] == ["whole", "object"]
     assert "surroundings" in result.results["checked"]
@@ -107,11 +107,11 @@ def test_the_object_view_is_saved_and_predict_computes_no_other(start, out, phot
     "recipe", [ZERO_SHOT, plan.Recipe(("object",)), plan.Recipe(("whole", "object"), 0.5, erase=True)], ids=str
 )
 def test_a_saved_model_gives_the_logits_of_the_head_that_was_solved(start, out, tiny_dino, monkeypatch, recipe):
-    plans, real = [], plan.Plan
-    monkeypatch.setattr(plan, "_choose", lambda *arguments: (recipe, ""))
-    monkeypatch.setattr(plan, "Plan", lambda *parts: plans.append(real(*parts)) or plans[0])
+    seen, make_plan = [], train.make_plan
+    monkeypatch.setattr(plan, "choose", lambda *arguments: (recipe, ""))
+    monkeypatch.setattr(train, "make_plan", lambda treatments: seen.append(treatments) or make_plan(treatments))
     start(object_backbone=tiny_dino)
-    problem, rows = plans[0].refit, (out / "groups.csv").read_text()
+    problem, rows = seen[0].problem(), (out / "groups.csv").read_text()
     paths = [str(out.parent / "photos" / line.split(",")[0]) for line in rows.splitlines()[1:]]
     logits = torch.cat(list(despur.load(out, precision="fp32").logits(paths)))
     torch.testing.assert_close(logits, problem.solve(torch.arange(30), recipe)(problem.views), atol=1e-3, rtol=0)

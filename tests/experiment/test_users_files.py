@@ -11,7 +11,8 @@ from folder_state import state
 import despur
 from despur.errors import DespurError
 from despur.experiment import demo_data
-from despur.experiment.folder import RunFolder, locked
+from despur.experiment.changes import locked
+from despur.experiment.folder import RunFolder
 from despur.experiment.ownership import Outputs
 
 

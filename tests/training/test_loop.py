@@ -9,7 +9,7 @@ from torch import nn
 
 from despur.backbone.views import Augmented, Crop
 from despur.training.batches import Batches, PseudoImages, _ahead
-from despur.training.inputs import CachedViews, FreshViews
+from despur.training.inputs import CachedInputs, FreshInputs
 from despur.training.loop import fit
 from despur.training.optimiser import Optimiser
 from despur.training.schedule import OptimSettings
@@ -52,10 +52,14 @@ def test_pseudo_categories_are_drawn_equally_and_leave_the_real_batches_alone():
 def test_cached_views_take_turns_and_fresh_ones_differ_by_step(encoder, tmp_path):
     paths = [str(save_images(tmp_path, name) / name) for name in ("a.png", "b.png")]
     views = [Crop(0, 0, 1, 1), Augmented(1)]
-    cached = CachedViews(encoder, paths, views)
+    cached = CachedInputs(encoder.rows([(path, view) for path in paths for view in views]), len(views))
     for epoch, view in enumerate(views):
         assert torch.equal(cached.load(torch.tensor([0]), epoch, 0), encoder.features(paths[:1], view))
-    fresh = FreshViews(lambda items: torch.tensor([view.seed for _, view in items]), paths, Augmented(0))
+    fresh = FreshInputs(
+        lambda items: torch.tensor([view.seed for _, view in items]),
+        [(path, Augmented(0)) for path in paths],
+        torch.clone,
+    )
     batches = Batches(fresh, torch.arange(2), 1)
     assert len({batch.inputs.item() for epoch in range(3) for batch in batches.epoch(epoch)}) == 6
 
@@ -66,7 +70,7 @@ def test_loading_ahead_keeps_the_order():
 
 def test_fitting_converges_with_loss_scaling_and_leaves_the_global_generator_alone():
     inputs, method = torch.linspace(-1, 1, 32)[:, None], Regression(1, 1)
-    optimiser = Optimiser(method, OptimSettings("sgd", lr=0.1, weight_decay=0, max_epoch=40), fp16=True)
+    optimiser = Optimiser(method, OptimSettings(name="sgd", lr=0.1, weight_decay=0, max_epoch=40), fp16=True)
     before = torch.get_rng_state()
     fit(method, Batches(Rows(inputs), 3 * inputs[:, 0] + 1, 8), optimiser, log=lambda line: None)
     torch.testing.assert_close(torch.cat([method.weight[0], method.bias]), torch.tensor([3.0, 1.0]), atol=1e-2, rtol=0)

@@ -25,7 +25,7 @@ class ManyClasses(TyperCommand):
 
 
 def predict(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `run` wrote.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `run` or sas_train.py wrote.")],
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE_OR_FOLDER...")],
     out: Annotated[Path | None, typer.Option(help="A CSV file to write. Without it, the table is printed.")] = None,
     top_k: Annotated[int, typer.Option(min=1, help="Rows for each image, likeliest label first.")] = 1,
@@ -36,8 +36,9 @@ def predict(
 ) -> None:
     """Classify images with a run's model."""
     from despur.data.tables import table_text, write_table
-    from despur.experiment.classifier import Prediction, load
+    from despur.experiment.classifier import Prediction
     from despur.experiment.ownership import Outputs
+    from despur.experiment.saved_model import load
 
     if out:
         outputs = Outputs(out.parent, "despur predict")

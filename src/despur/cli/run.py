@@ -1,15 +1,15 @@
 """`despur run`, `despur demo` and the single-stage commands."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
 
+import despur
 from despur.errors import DespurError
-from despur.experiment.settings import NOT_IN_A_SCAN, STAGES, RunSettings
+from despur.experiment.settings import NOT_IN_A_SCAN, STAGES, Settings, stage_of
 from despur.grades import GRADES, Grade
 from despur.terminal import printable
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _DATA = "A folder for each class, a CSV file, Waterbirds or a benchmark's folder."
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Count the requests that --vlm would make, and stop.")]
 FailOn = Annotated[Grade | None, typer.Option(help="Exit with status 3 on a finding of this grade, or a graver one.")]
+_PANELS = {"steps": "Training by steps"}
 _STAGE_HELP = {
     "attributes": "Propose core and non-core attributes for each class.",
     "probe": "Test every suspect, and name the spurious attributes.",
@@ -32,63 +33,46 @@ _STAGE_HELP = {
 
 def _with_settings(command: Callable[..., None], stages: Sequence[str]) -> Callable[..., None]:
     """Give `command` an option for each setting of those stages. One that is not typed arrives as None."""
-    options = [
-        Parameter(
-            each.name,
-            Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[
-                each.type | None,  # type: ignore[operator]
-                typer.Option(
-                    help=each.metadata["help"],
-                    show_default=each.default not in (None, False)
-                    and ("on" if each.default is True else str(each.default)),
-                    rich_help_panel=each.metadata["stage"].capitalize(),
-                ),
-            ],
-        )
-        for each in fields(RunSettings)
-        if each.metadata["stage"] in ("data", *stages)
-    ]
+    types, options = get_type_hints(Settings), []
+    for name, field in Settings.model_fields.items():
+        if (stage := stage_of(name)) in ("data", *stages, *["steps"] * ("train" in stages)):
+            shown = field.default not in (None, False, {}) and ("on" if field.default is True else str(field.default))
+            option = typer.Option(
+                help=field.description, show_default=shown, rich_help_panel=_PANELS.get(stage, stage.capitalize())
+            )
+            kind: Any = list[str] if field.default == {} else types[name]
+            options.append(
+                Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option])
+            )
     *own, _ = signature(command).parameters.values()
     command.__signature__ = Signature([*own, *options])  # type: ignore[attr-defined]
     return command
 
 
-def _run(
-    data: Annotated[Path, typer.Argument(help=_DATA)],
-    out: Annotated[Path, typer.Option(help="The folder for the report, the attributes and the model.")],
-    fail_on: FailOn = None,
-    dry_run: DryRun = False,
-    **options: Any,
-) -> None:
-    """Name the shortcuts in a dataset, train them out, and report."""
-    given = _given(options)
-    settings = RunSettings(**given)
-    if dry_run:
-        return _count_requests(out, data, settings.as_json())
-    from despur.experiment.run import run
+def _whole_command(name: str, text: str, stages: Sequence[str]) -> Callable[..., None]:
+    def command(
+        data: Annotated[Path, typer.Argument(help=_DATA)],
+        out: Annotated[Path, typer.Option(help="The folder for the report and all else that is made.")],
+        fail_on: FailOn = None,
+        dry_run: DryRun = False,
+        **options: Any,
+    ) -> None:
+        given = _given(options)
+        settings = Settings(**given)
+        if dry_run:
+            return _count_requests(out, data, settings.as_json())
+        return _summarise(getattr(despur, name)(data, out, **given).content, out, fail_on)
 
-    return _summarise(run(data, out, **given).content, out, fail_on)
-
-
-def _scan(
-    data: Annotated[Path, typer.Argument(help=_DATA)],
-    out: Annotated[Path, typer.Option(help="The folder for the report and the findings.")],
-    fail_on: FailOn = None,
-    dry_run: DryRun = False,
-    **options: Any,
-) -> None:
-    """Find and grade the shortcuts in a dataset, without training a model."""
-    if dry_run:
-        return _count_requests(out, data, RunSettings(**_given(options)).as_json())
-    from despur.experiment.run import scan
-
-    return _summarise(scan(data, out, **_given(options)).content, out, fail_on)
+    command.__doc__ = text
+    return _with_settings(command, stages)
 
 
-run = _with_settings(_run, STAGES)
-scan = _with_settings(_scan, [stage for stage in STAGES if stage not in NOT_IN_A_SCAN])
+run = _whole_command("run", "Name the shortcuts in a dataset, train them out, and report.", STAGES)
+scan = _whole_command(
+    "scan",
+    "Find and grade the shortcuts in a dataset, without training a model.",
+    [stage for stage in STAGES if stage not in NOT_IN_A_SCAN],
+)
 
 
 def stage_command(stage: str) -> Callable[..., None]:
@@ -126,13 +110,13 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _count_requests(out: Path, data: Path | None, options: dict[str, Any]) -> None:
-    from despur.experiment.run import stage_material
+    from despur.experiment.run import stage_experiment
     from despur.shortcuts.attributes.vlm.ask import count_requests
 
-    material = stage_material(out, data, options)
-    if not (vlm := material.settings.vlm_settings):
+    experiment = stage_experiment(out, data, options)
+    if not (vlm := experiment.settings.vlm_settings):
         raise DespurError("--dry-run counts the requests to a vision-language model. Name one with --vlm.")
-    print(count_requests(material.dataset, vlm))
+    print(count_requests(experiment.dataset, vlm))
 
 
 def _summarise(content: "RunContent", out: Path, fail_on: str | None = None) -> None:

@@ -1,5 +1,7 @@
-"""despur's trainers for a Dassl project, and `register` to add one to Dassl's registry."""
+"""despur's trainers for a Dassl project. `register(trainer_class(NAME))` adds any that sas_train.py knows."""
 
-from despur.compat.dassl.trainers import SAS, BlurFlip, GroupDRO, register
+from despur.compat.dassl.trainers import register, trainer_class
 
-__all__ = ["SAS", "BlurFlip", "GroupDRO", "register"]
+SAS, BlurFlip, GroupDRO = map(trainer_class, ("SAS", "BlurFlip", "GroupDRO"))
+
+__all__ = ["SAS", "BlurFlip", "GroupDRO", "register", "trainer_class"]

@@ -1,5 +1,6 @@
 """The one dataset type that every layout is read into."""
 
+import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -42,6 +43,10 @@ class Dataset:
     @property
     def samples(self) -> tuple[Sample, ...]:
         return self.train + self.val + self.test
+
+    def relative(self, path: str) -> str:
+        """How despur's tables name an image."""
+        return os.path.relpath(path, self.root).replace(os.sep, "/")
 
     def noting(self, *notices: str) -> "Dataset":
         return replace(self, notices=(*self.notices, *notices))

@@ -19,7 +19,7 @@ from despur.data.overlap import find_units
 from despur.data.predictions import Predictions, read_predictions
 from despur.evaluation.accuracy import score
 from despur.evaluation.audit import ErrorSlice, find_error_slices
-from despur.experiment.folder import locked
+from despur.experiment.changes import locked
 from despur.experiment.ownership import Outputs
 from despur.files import write_json
 from despur.limits import MAX_ATTRIBUTES, check_count, check_text

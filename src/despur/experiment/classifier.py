@@ -1,38 +1,30 @@
-"""A trained classifier: saving it, loading it, and predicting with it."""
+"""A trained classifier, and predicting with it."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 from torch import Tensor
 
-from despur.backbone.clip import Backbone, load_backbone
 from despur.backbone.encoder import CENTRE, WHOLE, Encoder, Item
-from despur.backbone.object_views import ObjectBackbone, load_object_backbone
+from despur.backbone.object_views import ObjectBackbone
 from despur.backbone.views import View
 from despur.data.dataset import Dataset
 from despur.data.folders import absolute, by_extension, find_images
 from despur.data.images import scaled
-from despur.data.scale import Scale
 from despur.errors import DespurError
-from despur.files import read_json, write_bytes, write_json
 from despur.learners.base import Learner
-from despur.learners.build import build_learner
-from despur.learners.head import AnchoredHead
-from despur.learners.settings import LearnerSettings
+from despur.learners.zero_shot import ZeroShot
 from despur.limits import MAX_CLASSES, check_count, check_text
 from despur.names import Spellings, name_to_words
+from despur.options import Options
 from despur.terminal import say
-from despur.training.erasure import Erased
+from despur.training.parallel import gather_rows, my_share
 
-FORMAT_VERSION = 2
-_OBJECT_WEIGHT = "object.weight"
-_BATCH_SIZE = 256
+VIEWS: dict[str, View] = {"whole": WHOLE, "centre": CENTRE}
 
 
 class Prediction(NamedTuple):
@@ -49,19 +41,23 @@ class ObjectHead:
     weight: Tensor  # [classes, dim]
     is_alone: bool  # the whole view adds nothing, and is not computed
 
+    def logits(self, items: Sequence[Item]) -> Tensor:
+        rows = next(self.encoder.encode(items)) if len(items) == 1 else self.encoder.rows(items)[:]
+        return self.encoder.backbone.split(rows).object @ self.weight.T
+
 
 @dataclass(frozen=True)
 class Classifier:
-    encoder: Encoder
-    classes: Dataset  # names, words and template; no images
-    settings: LearnerSettings
-    learner: Erased
+    learner: Learner
+    view: str = "whole"
     on_object: ObjectHead | None = None
-    view: View = WHOLE
+    batch_size: int = 64
+    cache_limit_gb: float = 20.0
+    is_shared: bool = False  # all processes of a distributed run ask about the same images, and share the work
 
     @property
     def class_names(self) -> tuple[str, ...]:
-        return self.classes.class_names
+        return self.learner.task.dataset.class_names
 
     def predict(
         self, images: str | Path | Iterable[str | Path], top_k: int = 1, classes: Sequence[str] | None = None
@@ -78,11 +74,11 @@ class Classifier:
         if classes:
             known = Spellings(names)
             names = tuple(dict.fromkeys(known.find(name) or name for name in classes))
-            judge = self if set(names) <= set(self.class_names) else self._for_classes(names)
+            judge = self if set(names) <= set(self.class_names) else self.for_classes(self._named(names))
         numbers = {name: number for number, name in enumerate(judge.class_names)}
         best = [
             logits[:, [numbers[name] for name in names]].softmax(1).topk(min(top_k, len(names)))
-            for logits in judge.logits(paths)
+            for logits in judge.logits([scaled(path, self.learner.task.dataset.scale) for path in paths])
         ]
         chances, labels = (torch.cat(parts).tolist() for parts in zip(*best, strict=True))
         return [
@@ -91,127 +87,61 @@ class Classifier:
             for label, chance in zip(own_labels, own_chances, strict=True)
         ]
 
-    def logits(self, paths: Sequence[str]) -> Iterable[Tensor]:
-        items, head = [(scaled(path, self.classes.scale), self.view) for path in paths], self.on_object
-        if head is None:
-            return self._whole_logits(items)
-        objects = (head.encoder.backbone.split(rows).object @ head.weight.T for rows in _batches(head.encoder, items))
-        if head.is_alone:
-            bias = self.learner.logits(self.learner.matrix[:1] * 0, self.learner.class_vectors()).detach().cpu()
-            return (logits + bias for logits in objects)
-        return map(torch.add, self._whole_logits(items), objects)
+    def labels(self, paths: Sequence[str], view: View | None = None) -> Tensor:
+        return torch.cat([logits.argmax(1) for logits in self.logits(paths, view)])
 
-    @torch.no_grad()
-    def _whole_logits(self, items: Sequence[Item]) -> Iterator[Tensor]:
+    def logits(self, paths: Sequence[str], view: View | None = None) -> Iterator[Tensor]:
+        """In batches, on the CPU."""
+        head, classify = self.on_object, self.scorer()
+        added = head.logits([(path, view or WHOLE) for path in paths]) if head else None
+        if head and added is not None and head.is_alone:
+            blank = torch.zeros(1, self.learner.task.backbone.dim, device=self.learner.task.device)
+            yield from (added + classify(blank, 1).cpu()).split(self.batch_size)
+            return
+        for indices, inputs in self.input_batches(paths, view):
+            logits = classify(inputs, len(indices)).cpu()
+            yield logits if added is None else logits + added[indices]
+
+    def input_batches(self, paths: Sequence[str], view: View | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+        """In order: the indices of some paths, and this process's share of the learner's inputs."""
+        limit = self.cache_limit_gb if len(paths) > 1 else 0  # for one image, opening the cache takes longer
+        inputs = self.learner.inputs([[(path, view or VIEWS[self.view])] for path in paths], limit)
+        for indices in torch.arange(len(paths)).split(self.batch_size):
+            loaded = inputs.load(my_share(indices) if self.is_shared else indices, 0, 0)
+            yield indices, inputs.finish(loaded.to(self.learner.task.device))
+
+    def scorer(self) -> Callable[[Tensor, int], Tensor]:
+        """From a share of a batch's inputs, and its size, to its logits. The text tower runs here, once."""
         learner = self.learner.eval()
-        vectors = learner.class_vectors()
-        for inputs in _batches(self.encoder, items, learner.tuned_blocks):
-            yield learner.logits(learner.image_features(inputs.to(vectors.device)), vectors).cpu()
+        with torch.no_grad():
+            vectors = learner.class_vectors()
 
-    def save(self, folder: Path) -> None:
-        backbone, head = self.encoder.backbone, self.on_object
-        state = self.learner.state_dict() | ({_OBJECT_WEIGHT: head.weight} if head else {})
-        write_bytes(folder / "model.safetensors", save({name: each.cpu().contiguous() for name, each in state.items()}))
-        description = {
-            "format_version": FORMAT_VERSION,
-            "backbone": backbone.name,
-            "backbone_fingerprint": backbone.fingerprint,
-            "text_fingerprint": backbone.text_fingerprint,
-            "view": "centre" if self.view == CENTRE else "whole",
-            "object": head
-            and {
-                "backbone": head.encoder.backbone.name,
-                "fingerprint": head.encoder.backbone.weights_fingerprint,
-                "is_alone": head.is_alone,
-            },
-            "learner": asdict(self.settings),
-            "template": self.classes.template,
-            "scale": self.classes.scale.as_json(),
-            "classes": dict(zip(self.class_names, self.classes.class_words, strict=True)),
-        }
-        write_json(folder / "model.json", description)
+        @torch.no_grad()
+        def classify(inputs: Tensor, total: int) -> Tensor:
+            logits = learner.logits(learner.erased(learner.image_features(inputs)), vectors)
+            return gather_rows(logits, total) if self.is_shared else logits
 
-    def _for_classes(self, names: tuple[str, ...]) -> "Classifier":
+        return classify
+
+    def for_classes(self, dataset: Dataset) -> "Classifier":
+        """A learner that is tied to its classes gives way to zero-shot CLIP, behind the same erasure."""
+        own = self.learner
+        task, reason = replace(own.task, dataset=dataset, is_restored=False), own.cannot.get("new classes")
+        if reason and not own.frozen_towers:
+            raise DespurError(f"This model cannot take new classes, because {reason}. Choose among its own.")
+        learner = ZeroShot(task, Options()) if reason else type(own)(task, own.settings)
+        kept = {name: each for name, each in own.state_dict().items() if name == "erasure" or not reason}
+        learner.to(task.device).load_state_dict(kept)
+        return replace(self, learner=learner, on_object=None)
+
+    def _named(self, names: tuple[str, ...]) -> Dataset:
         check_count(len(names), MAX_CLASSES, "classes", "--classes")
         for name in names:
             check_text(name, "--classes")
-        known = dict(zip(self.class_names, self.classes.class_words, strict=True))
+        dataset = self.learner.task.dataset
+        known = dict(zip(dataset.class_names, dataset.class_words, strict=True))
         words = tuple(known.get(name) or name_to_words(name) for name in names)
-        classes = replace(self.classes, class_names=names, class_words=words)
-        learner = build_learner(self.encoder.backbone, classes, self.settings)
-        if not isinstance(learner, AnchoredHead):
-            learner.load_state_dict(self.learner.learner.state_dict())
-        return replace(self, classes=classes, learner=Erased(learner, self.learner.matrix), on_object=None)
-
-
-def load(
-    folder: str | Path,
-    backbone: str | None = None,
-    device: str | None = None,
-    precision: str = "auto",
-    object_backbone: str | None = None,
-) -> Classifier:
-    """The classifier that a run saved. The backbones say where their weights are, if those have moved."""
-    folder = absolute(folder)
-    folder = folder if (folder / "model.json").exists() else folder / "model"
-    whole = load_backbone(backbone or _description(folder)["backbone"], device, precision)
-
-    def object_encoder(name: str) -> Encoder[ObjectBackbone]:
-        loaded = load_object_backbone(object_backbone or name, whole.device, whole.dtype)
-        return Encoder(replace(loaded, with_surroundings=False))
-
-    return read_classifier(folder, Encoder(whole), object_encoder)
-
-
-def read_classifier(
-    folder: Path, encoder: Encoder, object_encoder: Callable[[str], Encoder[ObjectBackbone] | None]
-) -> Classifier:
-    description, backbone, on_object = _description(folder), encoder.backbone, None
-    try:
-        words, settings = description["classes"], LearnerSettings(**description["learner"])
-        # A head holds its own class vectors, so only the other learners need the same text tower.
-        texts = description.get("text_fingerprint") if settings.learner != "head" else None
-        if backbone.fingerprint != description["backbone_fingerprint"] or (
-            texts and texts != backbone.text_fingerprint
-        ):
-            raise DespurError(f"{folder} was trained on other weights than {backbone.name}. Name them with --backbone.")
-        classes = Dataset(folder, tuple(words), tuple(words.values()), (), template=description["template"])
-        classes = replace(classes, scale=Scale.from_json(description.get("scale")))
-        learner = Erased(_empty_learner(backbone, classes, settings), torch.eye(backbone.dim)).to(backbone.device)
-        state = load_file(folder / "model.safetensors")
-        if saved := description["object"]:
-            reader = object_encoder(saved["backbone"])
-            if not reader or reader.backbone.weights_fingerprint != saved["fingerprint"]:
-                raise DespurError(f"{folder} saw the object through other weights. Name them with --object-backbone.")
-            on_object = ObjectHead(reader, state.pop(_OBJECT_WEIGHT), saved["is_alone"])
-        learner.load_state_dict(state)
-    except (SafetensorError, RuntimeError, KeyError, TypeError, AttributeError, FileNotFoundError):
-        raise DespurError(f"{folder} is damaged. Copy it again, or repeat the run.") from None
-    return Classifier(
-        encoder, classes, settings, learner, on_object, CENTRE if description["view"] == "centre" else WHOLE
-    )
-
-
-def _batches(encoder: Encoder[Any], items: Sequence[Item], tuned_blocks: int = 0) -> Iterable[Tensor]:
-    if len(items) == 1:  # quicker than opening the cache
-        return encoder.encode(items, tuned_blocks)
-    rows = encoder.rows(items, tuned_blocks)
-    return (rows[start : start + _BATCH_SIZE] for start in range(0, len(rows), _BATCH_SIZE))
-
-
-def _empty_learner(backbone: Backbone, classes: Dataset, settings: LearnerSettings) -> Learner:
-    if settings.learner == "head":  # spares preparing the text tower
-        return AnchoredHead(torch.zeros(len(classes.class_names), backbone.dim), backbone.logit_scale)
-    return build_learner(backbone, classes, settings)
-
-
-def _description(folder: Path) -> dict:
-    if not (folder / "model.json").is_file():
-        raise DespurError(f"{folder.parent} holds no trained model. Give the folder that `despur run` wrote.")
-    description = read_json(folder / "model.json")
-    if not isinstance(description, dict) or description.get("format_version") not in range(1, FORMAT_VERSION + 1):
-        raise DespurError(f"{folder} is not in a format that this version of despur reads. Upgrade despur.")
-    return {"view": "centre", "object": None} | description  # version 1 has neither
+        return replace(dataset, class_names=names, class_words=words)
 
 
 def _image_paths(images: Iterable[str | Path]) -> list[str]:

@@ -1,22 +1,32 @@
-"""What the stages of a run work on, each part loaded when it is first needed."""
+"""What the stages of an experiment work on, each part loaded when it is first needed."""
 
 import hashlib
-import os
-from dataclasses import dataclass, replace
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
 
 from despur.backbone.clip import load_backbone
 from despur.backbone.encoder import Encoder
+from despur.backbone.hardware import choose_device, choose_dtype
 from despur.backbone.object_views import ObjectBackbone, object_encoder_beside
+from despur.backbone.views import View
 from despur.data.dataset import Dataset
 from despur.data.images import picture_digest
 from despur.data.load import load_dataset
-from despur.experiment.folder import digest_of
-from despur.experiment.settings import RunSettings
+from despur.errors import DespurError
+from despur.experiment.classifier import VIEWS, Classifier
+from despur.experiment.host import Host
+from despur.experiment.ownership import digest_of
+from despur.experiment.settings import Settings
 from despur.experiment.splits import Split, split_dataset
+from despur.learners.base import Learner, Task
 from despur.shortcuts.attributes.files import read_attributes
-from despur.shortcuts.attributes.spurious import SpuriousAttributes, read_spurious
+from despur.shortcuts.attributes.spurious import Attributes, SpuriousAttributes, read_spurious
 from despur.shortcuts.attributes.vocabulary import attribute_vectors, load_vocabulary
 from despur.shortcuts.groups.blur_flip import BlurFlips, Blurred
 from despur.shortcuts.images import Images
@@ -29,67 +39,125 @@ PSEUDO, GROUPS, MODEL, TRAINING = "pseudo_imgs", "groups.csv", "model", "trainin
 RESULTS, EVIDENCE, PREDICTIONS, REPORT = "results.json", "evidence.json", "predictions.csv", "report.html"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Experiment:
-    data: Path
+    data: Any  # what `load_dataset` takes, or a `Split` to be used as it is
     out: Path
-    settings: RunSettings
+    settings: Settings
     is_scan: bool = False
+    is_reported: bool = True  # without a report, there are no baselines, and only the stages that training needs
+    host: Host = field(default_factory=Host)
+    trained: Classifier | None = field(default=None, init=False)  # once this process has run the training stage
+
+    def __post_init__(self) -> None:
+        settings = self.settings
+        _ = settings.learner_settings, settings.optim_settings(1), settings.group_dro_settings
 
     @cached_property
     def loaded(self) -> Dataset:
+        if isinstance(self.data, Split):
+            return self.data.dataset
         return load_dataset(self.data, self.settings.words, subject=self.settings.subject)
 
     @cached_property
     def split(self) -> Split:
+        if isinstance(self.data, Split):
+            return self.data
         split = split_dataset(self.loaded, self.settings.shots, self.settings.seed)
-        if not self.is_scan:
+        if self.is_scan:
+            # It has no model to score, so it holds nothing out. Test images only serve to compare the user's groups.
+            grouped = () if split.refit_on else tuple(sample for sample in split.dataset.test if sample.group)
+            return replace(split, dataset=replace(split.dataset, train=split.trained, test=grouped), refit_on=())
+        if not self.settings.uses_validation:
             return split
-        # A scan has no model to score, so it holds nothing out. Test images only serve to compare the user's groups.
-        grouped = () if split.refit_on else tuple(sample for sample in split.dataset.test if sample.group)
-        return replace(split, dataset=replace(split.dataset, train=split.trained, test=grouped), refit_on=())
+        if split.scored_as == "validation":
+            raise DespurError("The validation split cannot both steer training and score it. Add a test split.")
+        return replace(split, dataset=replace(split.dataset, val=self.loaded.val))
 
     @property
     def dataset(self) -> Dataset:
         return self.split.dataset
 
+    @property
+    def view(self) -> View:
+        return VIEWS[self.settings.view]
+
+    @property
+    def searches(self) -> bool:
+        """Whether the suspects are tested."""
+        return self.is_reported or self.settings.uses_findings
+
+    @property
+    def probes(self) -> bool:
+        """Whether attributes are proposed and weighed."""
+        return self.searches or bool(self.settings.sas_weight and not self.settings.spurious_attributes)
+
     @cached_property
     def encoder(self) -> Encoder:
         backbone = load_backbone(self.settings.chosen_backbone, self.settings.device, self.settings.precision)
-        # A text's rounding depends on its batch. Fixed batches give the same result whichever stage a run starts at.
-        backbone.encode_texts(self.dataset.class_prompts)
-        attribute_vectors(backbone, list(load_vocabulary()))
+        if self.searches:
+            # A text's rounding depends on its batch. Fixed batches give one result, whichever stage a run starts at.
+            backbone.encode_texts(self.dataset.class_prompts)
+            attribute_vectors(backbone, list(load_vocabulary()))
         return Encoder(backbone)
 
     @cached_property
     def object_encoder(self) -> Encoder[ObjectBackbone] | None:
-        return object_encoder_beside(self.encoder.backbone, self.settings.object_backbone)
+        return object_encoder_beside(self.encoder.backbone, self.settings.object_backbone) if self.searches else None
+
+    @cached_property
+    def task(self) -> Task:
+        device, described = choose_device(self.settings.device), self.given_attributes(self.settings.core_attributes)
+        dtype = choose_dtype(device, self.settings.precision)
+        return Task(self.dataset, lambda: self.encoder, device, dtype, described or {})
+
+    @cached_property
+    def learner(self) -> Learner:
+        """One object throughout, which each phase of training takes back to its initial weights."""
+        if self.settings.learner_class.frozen_towers:
+            _ = self.encoder  # loading draws random numbers too
+        with torch.random.fork_rng([]):
+            torch.manual_seed(self.settings.seed)
+            return self.settings.learner_class(self.task, self.settings.learner_settings).to(self.task.device)
+
+    @cached_property
+    def initial_weights(self) -> dict[str, Tensor]:
+        return deepcopy(self.learner.state_dict())
 
     @cached_property
     def images(self) -> Images:
         """The training images, then any that are refitted on, or whose groups have to be inferred for scoring."""
-        split, scored = self.split, self.dataset.test
+        split, scored = self.split, self.dataset.test if self.is_reported else ()
         others = split.refit_on or (() if all(sample.group for sample in scored) else scored)
         return Images(self.dataset, self.encoder, self.object_encoder, others, split.units, self.settings.seed)
 
     @cached_property
+    def features(self) -> Tensor:
+        """Of the training images, as SAP sees them."""
+        if self.searches and self.settings.view == "whole":
+            return self.images.whole[: len(self.dataset.train)]
+        return self.encoder.features([sample.path for sample in self.dataset.train], self.view)
+
+    @cached_property
     def training_digest(self) -> str:
         """Changes with the images, their labels, the split and the weights, and not with where the dataset lies."""
-        content, dataset, backbone = hashlib.sha256(), self.dataset, self.encoder.backbone
+        content, dataset = hashlib.sha256(), self.dataset
         for sample, unit in zip(self.split.trained, self.split.units, strict=True):
-            facts = self.relative(sample.path), sample.label, sample.columns, unit
+            facts = dataset.relative(sample.path), sample.label, sample.columns, unit
             content.update(picture_digest(sample.path) + ascii(facts).encode())
-        weights = [backbone.fingerprint, backbone.text_fingerprint, str(backbone.dtype)]
+        weights = [str(self.task.dtype), self.settings.view]
+        if self.probes or self.settings.learner_class.frozen_towers:
+            weights += [self.encoder.backbone.fingerprint, self.encoder.backbone.text_fingerprint]
         weights += [self.object_encoder.backbone.fingerprint] if self.object_encoder else []
         classes = dataset.class_names, dataset.class_prompts
         return digest_of([content.hexdigest(), len(dataset.train), classes, dataset.columns, weights])
 
-    def relative(self, path: str) -> str:
-        return os.path.relpath(path, self.dataset.root).replace(os.sep, "/")
+    def given_attributes(self, path: Path | None) -> Attributes | None:
+        return read_attributes(path, self.dataset.class_names) if path else None
 
     @cached_property
-    def blur_flips(self) -> BlurFlips:
-        """Of `split.trained`."""
+    def probe_flips(self) -> BlurFlips:
+        """Of a plain probe, on `split.trained`."""
         images, count = self.images, len(self.split.trained)
         probe = fit_plain_probe(images.whole[: len(images.labels)], images.labels, images.classes)
         blurred = self.encoder.features(images.paths[:count], Blurred())
@@ -101,8 +169,8 @@ class Experiment:
     def requests(self) -> Requests:
         core, noncore = (read_attributes(self.out / name, self.dataset.class_names) for name in (CORE, NONCORE))
         settings, others = self.settings, []
-        if settings.groups == "blur-flip":
-            flags = list(self.blur_flips.contexts)
+        if settings.groups == "blur-flip" and self.searches:
+            flags = list(self.probe_flips.contexts)
             others.append(from_texts("blur-flip", "blur-flip", flags + [""] * (len(self.images.paths) - len(flags))))
         return Requests(core, noncore, settings.suspect or (), settings.ignore or (), others=others)
 
@@ -110,9 +178,17 @@ class Experiment:
     def found(self) -> Shortcuts:
         return find_shortcuts(self.images, self.requests)
 
+    @property
+    def spurious_path(self) -> Path:
+        return self.settings.spurious_attributes or self.out / SPURIOUS
+
+    @property
+    def pseudo_folder(self) -> Path:
+        return self.settings.pseudo_images or self.out / PSEUDO
+
     @cached_property
     def spurious(self) -> SpuriousAttributes:
-        return read_spurious(self.out / SPURIOUS, self.dataset.class_names)
+        return read_spurious(self.spurious_path, self.dataset.class_names)
 
     @cached_property
     def shortcuts(self) -> Shortcuts:

@@ -5,13 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from despur.errors import DespurError
-from despur.experiment.changes import changing, locked
+from despur.experiment.changes import changing
 from despur.experiment.ownership import digest, digest_of, is_users, replace
 from despur.files import read_json, write_json
 
-__all__ = ["RunFolder", "digest", "digest_of", "locked", "read_record"]
-
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "run.json"
 
 
@@ -22,9 +20,17 @@ def read_record(path: Path) -> dict[str, Any]:
     record = read_json(path / RECORD)
     if not isinstance(record, dict) or not {"format_version", "settings"} <= record.keys():
         raise DespurError(f"{path / RECORD} is not despur's record of a run. Move it away, or choose another folder.")
-    if record["format_version"] != FORMAT_VERSION:
+    if record["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise DespurError(f"{path / RECORD} is not from this version of despur. Upgrade, or choose another folder.")
-    return empty | record
+    return empty | _migrated(record, path)
+
+
+def _migrated(record: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Version 1 knows the model by its folder's digest, and not by each file's."""
+    written = record.get("stages", {}).get("train", {}).get("written", {})
+    if (versions := written.pop("model", None)) and not is_users(path / "model", versions):
+        written.update({f"model/{file.name}": [digest(file)] for file in path.glob("model/[!.]*")})
+    return record | {"format_version": FORMAT_VERSION}
 
 
 class RunFolder:
@@ -51,6 +57,7 @@ class RunFolder:
         make: Callable[[Path], None],
         editable: bool = True,
         costly: bool = False,
+        redo: bool = False,
     ) -> None:
         """Unless the stage is up to date, have `make` write its `outputs` (glob patterns) aside, and move them in.
 
@@ -60,7 +67,8 @@ class RunFolder:
         entry = self.record["stages"].setdefault(stage, {"inputs": None, "written": {}})
         key, written = digest_of(inputs), entry["written"]
         found = ((digest(self.path / name), versions) for name, versions in written.items())
-        if entry["inputs"] == key and all(content and (editable or content in ours) for content, ours in found):
+        is_whole = all(content and (editable or content in ours) for content, ours in found)
+        if entry["inputs"] == key and is_whole and not redo:
             return
         with changing(self.path) as changes:
             staging = changes.spare_path()

@@ -1,1 +1,1 @@
-"""Ways of tuning CLIP, behind one interface."""
+"""What is trained. Each file here holds one learner, and registers it."""

@@ -1,42 +1,62 @@
 """A whole timm network behind the learners' interface. Its inputs are pixels."""
 
+import hashlib
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import timm
 import torch
 from PIL import Image
+from pydantic import PositiveInt
 from timm.data import create_transform, resolve_model_data_config
 from torch import Tensor, nn
 
-from despur.backbone.hardware import choose_device, choose_dtype
-from despur.backbone.views import View
+from despur.backbone.encoder import Item
 from despur.data.images import open_image
 from despur.errors import DespurError
-from despur.learners.base import Learner
+from despur.learners.base import Learner, Task, register_learner
+from despur.options import Options
+from despur.training.inputs import Inputs
+from despur.training.schedule import OptimSettings
 
 # The head starts from nothing, and should settle before the body has moved far.
 _HEAD_LR_SCALE = 30.0
 
 
+class NetworkSettings(Options):
+    name: str = "resnet50.a1_in1k"  # timm's, or local-dir:FOLDER
+    size: PositiveInt = 224
+
+
+@register_learner
 class Network(Learner):
     """`body` turns normalised pixels into pooled features. The head starts at zero, so every new one is the same."""
 
-    logit_scale = 1.0
+    name, Settings, frozen_towers = "network", NetworkSettings, ()
+    cannot = dict.fromkeys(("new classes", "sas", "erase"), "its features lie in no space that it shares with text")
+    default_optim = OptimSettings(name="adamw", lr=3e-5, weight_decay=0.05)
 
-    def __init__(self, body: Any, classes: int, image_size: int, dtype: torch.dtype = torch.float32) -> None:
-        super().__init__()
+    def __init__(self, task: Task, settings: NetworkSettings) -> None:
+        super().__init__(task, settings)
+        body, classes = _load_body(settings, pretrained=not task.is_restored), len(task.dataset.class_names)
         self.body = body.to(memory_format=torch.channels_last)
         self.weight = nn.Parameter(torch.zeros(classes, getattr(body, "head_hidden_size", body.num_features)))
         self.bias = nn.Parameter(torch.zeros(classes))
-        self.image_size, self.dtype = image_size, dtype
-        preprocessing = resolve_model_data_config(body) | {"input_size": (3, image_size, image_size), "crop_pct": 1.0}
-        self.transform: Callable[[Image.Image], Tensor] = create_transform(**preprocessing)
+        shape = {"input_size": (3, settings.size, settings.size), "crop_pct": 1.0}
+        self.transform: Callable[[Image.Image], Tensor] = create_transform(**resolve_model_data_config(body) | shape)
 
-    def pixels(self, items: Sequence[tuple[str, View]]) -> Tensor:
-        """[images, 3, size, size], from paths and views."""
-        size = self.image_size
+    def pixels(self, items: Sequence[Item]) -> Tensor:
+        size = self.settings.size
         return torch.stack([self.transform(view.render(open_image(path, 2 * size), size)) for path, view in items])
+
+    def from_pixels(self, pixels: Tensor) -> Tensor:
+        return pixels
+
+    def inputs(self, views: Sequence[Sequence[Item]], cache_limit_gb: float) -> Inputs:
+        return super().inputs(views, 0)
+
+    def pretrained_fingerprints(self) -> list[str]:
+        return [hashlib.sha256(each.cpu().numpy().tobytes()).hexdigest() for each in self.body.state_dict().values()]
 
     def train(self, mode: bool = True) -> Self:
         """Batch norms keep their pretrained statistics: those of small batches from one domain spoil the features."""
@@ -50,7 +70,7 @@ class Network(Learner):
         return self.weight
 
     def image_features(self, inputs: Tensor) -> Tensor:
-        with torch.autocast(inputs.device.type, self.dtype, enabled=self.dtype != torch.float32):
+        with torch.autocast(inputs.device.type, self.task.dtype, enabled=self.task.dtype != torch.float32):
             return self.body(inputs.contiguous(memory_format=torch.channels_last)).float()
 
     def logits(self, features: Tensor, class_vectors: Tensor) -> Tensor:
@@ -66,17 +86,10 @@ def is_network(name: str) -> bool:
     return name.startswith("local-dir:") or timm.is_model(name)
 
 
-def load_network(
-    name: str,
-    classes: int,
-    image_size: int = 224,
-    device: str | torch.device | None = None,
-    precision: str = "auto",
-) -> Network:
-    chosen = choose_device(device)
-    dtype = choose_dtype(chosen, precision)
+def _load_body(settings: NetworkSettings, pretrained: bool) -> Any:
+    name, image_size = settings.name, settings.size
     try:
-        body = timm.create_model(name, pretrained=True, num_classes=0)
+        body = timm.create_model(name, pretrained=pretrained, num_classes=0)
     except Exception as error:  # timm passes on whatever the hub or a file format raises
         raise DespurError(
             f"The network '{name}' did not load ({str(error).splitlines()[0]}). "
@@ -88,4 +101,4 @@ def load_network(
     except (AssertionError, RuntimeError):
         size = body.pretrained_cfg["input_size"][-1]
         raise DespurError(f"{name} does not take images of {image_size} px. Set the size to {size}.") from None
-    return Network(body, classes, image_size, dtype).to(chosen).train()
+    return body

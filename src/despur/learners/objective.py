@@ -11,7 +11,7 @@ from despur.training.sas import SASLoss
 
 
 class Objective(nn.Module):
-    """L_ce + the learner's anchors + `sas_weight` × L_pse. `group_loss(losses, groups)` replaces L_ce's mean."""
+    """L_ce + the learner's penalties + `sas_weight` × L_pse. `group_loss(losses, groups)` replaces L_ce's mean."""
 
     def __init__(
         self, learner: Learner, sas: SASLoss | None = None, sas_weight: float = 2.0, group_loss: nn.Module | None = None
@@ -23,12 +23,13 @@ class Objective(nn.Module):
         """`loss` is the total; the others are there to be logged. Nothing here waits for the device."""
         class_vectors = self.learner.class_vectors()
         features, pseudo_features = self._features(batch)
+        seen = self.learner.erased(features)
         if self.training:
-            self.learner.observe(features, batch.labels)
-        logits = self.learner.logits(features, class_vectors)
+            self.learner.observe(seen, batch.labels)
+        logits = self.learner.logits(seen, class_vectors)
         losses = functional.cross_entropy(logits, batch.labels, reduction="none")
         terms = {"ce": losses.mean() if self.group_loss is None else self.group_loss(losses, batch.groups)}
-        terms |= self.learner.anchors()
+        terms |= self.learner.penalties()
         total = torch.stack(list(terms.values())).sum()
         if self.sas is not None and pseudo_features is not None:
             terms["pse"] = self.sas(features, batch.labels, class_vectors, pseudo_features, batch.pseudo_labels)

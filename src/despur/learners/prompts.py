@@ -1,27 +1,45 @@
 """CoOp (Zhou et al., 2022): context words are learned, and both towers stay frozen."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
+from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
 from despur.backbone.clip import Backbone
 from despur.backbone.text_tower import Packing
 from despur.errors import DespurError
-from despur.learners.base import Learner
-from despur.learners.settings import LearnerSettings
+from despur.learners.base import Learner, Task, register_learner
+from despur.options import Options
 from despur.training.parallel import gather_rows, my_share
+from despur.training.schedule import OptimSettings
 
 _INITIAL_STD = 0.02
 
 
+class PromptSettings(Options):
+    n_ctx: PositiveInt = 16
+    ctx_init: str = ""  # words to start from; their number replaces n_ctx
+    csc: bool = False  # a context for each class
+    class_token_position: Literal["front", "middle", "end"] = "end"
+
+
+@register_learner
 class PromptLearner(Learner):
     """`ctx` is [n_ctx, width], or [classes, n_ctx, width] for class-specific contexts."""
 
-    def __init__(self, backbone: Backbone, class_words: Sequence[str], settings: LearnerSettings) -> None:
-        super().__init__()
-        self.logit_scale = backbone.logit_scale
+    name, Settings = "prompts", PromptSettings
+    trainer, key_group, checkpoint_folder = "CoOp", "COOP", "prompt_learner"
+    default_options = {"ctx_init": "a photo of a"}
+    default_optim = OptimSettings(name="sgd", lr=2e-3)
+
+    def __init__(self, task: Task, settings: PromptSettings) -> None:
+        super().__init__(task, settings)
+        backbone, class_words = task.backbone, task.dataset.class_words
+        if settings.csc:
+            self.cannot = {"new classes": "it has weights of its own for each class"}
         self.tower = backbone.text_tower
         context_words = settings.ctx_init.replace("_", " ").split() or ["X"] * settings.n_ctx
         n_ctx = len(context_words)
@@ -54,6 +72,16 @@ class PromptLearner(Learner):
         vectors = self.tower(prompts.take_along_dim(self.order[classes, :, None], 1), packing)
         return functional.normalize(gather_rows(vectors, len(self.lengths)) if shared_out else vectors, dim=-1)
 
+    def adopt(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """CoOp also saves the embeddings around its context, which tell the backbone and the classes."""
+        start, names = state.get("token_prefix"), state.get("token_suffix")
+        if start is not None and not _alike(start[0, 0], self.embeddings[0, 0]):
+            raise DespurError(f"it was trained on another backbone than {self.task.backbone.name}")
+        own_names = self.embeddings[:, 1 + self.ctx.shape[-2] :]
+        if self.settings.csc and names is not None and not _alike(names[:, : own_names.shape[1]], own_names):
+            raise DespurError("it has a context for each class, and was trained on other classes than these")
+        return {name: each for name, each in state.items() if name not in ("token_prefix", "token_suffix")}
+
     def _packing(self, shared_out: bool) -> tuple[Tensor, Packing]:
         if shared_out not in self._packings:
             classes = torch.arange(len(self.lengths))
@@ -61,6 +89,11 @@ class PromptLearner(Learner):
             packing = self.tower.pack([self._keys[label] for label in classes.tolist()])
             self._packings[shared_out] = classes.to(self.ctx.device), packing
         return self._packings[shared_out]
+
+
+def _alike(saved: Tensor, own: Tensor) -> bool:
+    """Up to the rounding of fp16."""
+    return saved.shape == own.shape and torch.allclose(saved.float(), own.float().cpu(), rtol=1e-2, atol=1e-4)
 
 
 def _tokenize(backbone: Backbone, context_words: list[str], class_words: Sequence[str]) -> Tensor:

@@ -1,15 +1,22 @@
 """Low-rank updates to the image tower's last blocks, trained on cached activations."""
 
 import torch
+from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from despur.backbone.clip import Backbone
 from despur.backbone.linear import FrozenLinear
-from despur.data.dataset import Dataset
-from despur.learners.base import Learner
-from despur.learners.discriminant import Discriminant
-from despur.learners.settings import LearnerSettings
+from despur.learners.base import Learner, Task, register_learner
+from despur.learners.descriptions import DescribedSettings, described_vectors
+from despur.training.discriminant import Discriminant
+from despur.training.schedule import OptimSettings
+
+
+class TowerSettings(DescribedSettings):
+    tuned_blocks: PositiveInt = 1
+    rank: PositiveInt = 8
+    anchor: NonNegativeFloat = 0.03  # the weight of the updates' squared size in the loss
+    discriminant: NonNegativeFloat = 0.3  # the weight of the trained classes' linear discriminant in their logits
 
 
 class LowRank(nn.Module):
@@ -31,17 +38,23 @@ class LowRank(nn.Module):
         return ((self.down.T @ self.down) * (self.up @ self.up.T)).sum()
 
 
+@register_learner
 class TowerLearner(Learner):
     """The text vectors stay fixed, so that what the tower learns serves the names of other classes as well."""
 
-    def __init__(self, backbone: Backbone, dataset: Dataset, text_vectors: Tensor, settings: LearnerSettings) -> None:
-        super().__init__()
-        self.logit_scale, self.tuned_blocks, self.settings = backbone.logit_scale, settings.tuned_blocks, settings
-        self.text_vectors = text_vectors.to(backbone.device)
+    name, key_group, Settings = "tower", "SAS", TowerSettings
+    # The discriminant counts images as they are drawn, which says nothing once groups are reweighted.
+    default_options = {"discriminant": 0.0}
+    default_optim = OptimSettings(name="adamw", lr=1e-3, weight_decay=0.0)
+    text_vectors: Tensor
+
+    def __init__(self, task: Task, settings: TowerSettings) -> None:
+        super().__init__(task, settings)
+        backbone, dataset, self.tuned_blocks = task.backbone, task.dataset, settings.tuned_blocks
+        self.register_buffer("text_vectors", described_vectors(task, settings), persistent=False)
         self.tail = backbone.image_tower.tail(self.tuned_blocks)
         self.updates = self.tail.wrap_linears(lambda frozen: LowRank(frozen, settings.rank))
         self.discriminant = Discriminant(dataset.class_names, backbone.dim, len(dataset.train))
-        self.to(backbone.device)
 
     def class_vectors(self) -> Tensor:
         return self.text_vectors
@@ -54,7 +67,7 @@ class TowerLearner(Learner):
         # It would fit the training images by itself, and leave the tower nothing to learn.
         return logits if self.training else logits + self.settings.discriminant * self.discriminant(features)
 
-    def anchors(self) -> dict[str, Tensor]:
+    def penalties(self) -> dict[str, Tensor]:
         sizes = [update.squared_size() for update in self.updates.children() if isinstance(update, LowRank)]
         return {"anchor": self.settings.anchor * torch.stack(sizes).sum()}
 

@@ -4,8 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from despur.learners.base import Learner
-
 # What it costs to use a direction, beside a cost of 1 for any other.
 _ERASED, _DAMPED = 1000.0, 30.0
 _LEAST_EVIDENCE, _MOST_SHIFTS = 4, 12
@@ -40,29 +38,3 @@ def swap_directions(moves: Tensor, changes: Tensor) -> Tensor:
     design = functional.pad(changes, (0, 1), value=1.0)
     explained = design @ (design.pinverse(1e-4) @ moves)
     return torch.cat([_ERASED**0.5 * explained, _DAMPED**0.5 * moves]) / max(len(moves), 1) ** 0.5
-
-
-class Erased(Learner):
-    """Any learner, with its image features multiplied by `matrix` before they meet the classes."""
-
-    matrix: Tensor
-
-    def __init__(self, learner: Learner, matrix: Tensor) -> None:
-        super().__init__()
-        self.learner, self.logit_scale, self.tuned_blocks = learner, learner.logit_scale, learner.tuned_blocks
-        self.register_buffer("matrix", matrix)
-
-    def class_vectors(self) -> Tensor:
-        return self.learner.class_vectors()
-
-    def image_features(self, inputs: Tensor) -> Tensor:
-        return self.learner.image_features(inputs)
-
-    def logits(self, features: Tensor, class_vectors: Tensor) -> Tensor:
-        return self.learner.logits(features @ self.matrix, class_vectors)
-
-    def anchors(self) -> dict[str, Tensor]:
-        return self.learner.anchors()
-
-    def observe(self, features: Tensor, labels: Tensor) -> None:
-        self.learner.observe(features @ self.matrix, labels)

@@ -49,7 +49,9 @@ class Swapped:
 
 
 @dataclass(frozen=True)
-class Shielding:
+class PseudoTerm:
+    """What L_pse needs."""
+
     loss: SASLoss
     features: Tensor  # of the pseudo images
     categories: Tensor
@@ -78,8 +80,12 @@ class HeadProblem:
     values: Sequence[Tensor] = ()  # of each suspect to erase
     words: Tensor | None = None  # [k, dim]: directions of the whole view to erase
     swapped: Sequence[Swapped] = ()
-    shielding: Shielding | None = None
+    pseudo: PseudoTerm | None = None
     _erasers: dict[object, Tensor] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def can_erase(self) -> bool:
+        return bool(self.values) or self.words is not None
 
     def solve(self, rows: Tensor, recipe: Recipe, losses: list[float] | None = None) -> Head:
         classes, labels = len(self.zero_shot), self.labels[rows]
@@ -155,18 +161,16 @@ class HeadProblem:
         return lambda head: weight * functional.cross_entropy(head(views), labels, reduction="sum")
 
     def _pseudo_loss(self, rows: Tensor, start: Tensor) -> Callable[[Head], Tensor]:
-        shielding = self.shielding
-        assert shielding is not None
-        own = rows[torch.isin(self.labels[rows], shielding.loss.owners)]
+        pseudo = self.pseudo
+        assert pseudo is not None
+        own = rows[torch.isin(self.labels[rows], pseudo.loss.owners)]
         real = own[:: len(own) // _REAL_ROWS_IN_L_PSE + 1]
         features, labels = self.views["whole"][real], self.labels[real]
 
         def loss(head: Head) -> Tensor:
             # Pseudo categories are plain text vectors, so a class meets them as its own text vector, moved.
             vectors = self.zero_shot + (head.weights["whole"] - start) / self.logit_scale
-            return shielding.weight * shielding.loss(
-                features, labels, vectors, shielding.features, shielding.categories
-            )
+            return pseudo.weight * pseudo.loss(features, labels, vectors, pseudo.features, pseudo.categories)
 
         return loss
 

@@ -8,9 +8,12 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed, nn
+
+Value = TypeVar("Value")
 
 
 @contextmanager
@@ -41,12 +44,12 @@ def wait_for_all() -> None:
         distributed.barrier()
 
 
-def from_main(flag: bool) -> bool:
-    """The main process's flag, in every process."""
-    flags = [flag]
+def from_main(value: Value) -> Value:
+    """The main process's value, in every process."""
+    values = [value]
     if process_count() > 1:
-        distributed.broadcast_object_list(flags)
-    return flags[0]
+        distributed.broadcast_object_list(values)
+    return values[0]
 
 
 def my_share(rows: Tensor) -> Tensor:

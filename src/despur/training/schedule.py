@@ -1,44 +1,41 @@
 """Optimiser settings and the learning rate of each epoch. Names and defaults are Dassl's."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from despur.errors import DespurError
+from despur.options import Options
+
+_Beta = Annotated[float, Field(ge=0, lt=1)]
 
 
-@dataclass(frozen=True)
-class OptimSettings:
+class OptimSettings(Options):
     name: Literal["sgd", "adam", "amsgrad", "adamw", "radam", "rmsprop"] = "adam"
-    lr: float = 3e-4
-    weight_decay: float = 5e-4
-    momentum: float = 0.9
+    lr: NonNegativeFloat = 3e-4
+    weight_decay: NonNegativeFloat = 5e-4
+    momentum: NonNegativeFloat = 0.9
     sgd_dampning: float = 0.0  # spelt as in Dassl
     sgd_nesterov: bool = False
-    rmsprop_alpha: float = 0.99
-    adam_beta1: float = 0.9
-    adam_beta2: float = 0.999
-    max_epoch: int = 10
+    rmsprop_alpha: NonNegativeFloat = 0.99
+    adam_beta1: _Beta = 0.9
+    adam_beta2: _Beta = 0.999
+    max_epoch: PositiveInt = 10
     lr_scheduler: Literal["single_step", "multi_step", "cosine"] = "single_step"
     stepsize: tuple[int, ...] = (-1,)
-    gamma: float = 0.1
+    gamma: NonNegativeFloat = 0.1
     warmup_epoch: int = -1
     warmup_type: Literal["linear", "constant"] = "linear"
-    warmup_cons_lr: float = 1e-5
-    warmup_min_lr: float = 1e-5
+    warmup_cons_lr: NonNegativeFloat = 1e-5
+    warmup_min_lr: NonNegativeFloat = 1e-5
     warmup_recount: bool = True
 
-    def __post_init__(self) -> None:
-        for name in ("lr", "weight_decay", "momentum", "rmsprop_alpha", "gamma", "warmup_cons_lr", "warmup_min_lr"):
-            if not getattr(self, name) >= 0:
-                raise DespurError(f"{name} is {getattr(self, name)}. Use 0 or more.")
-        for name in ("adam_beta1", "adam_beta2"):
-            if not 0 <= getattr(self, name) < 1:
-                raise DespurError(f"{name} is {getattr(self, name)}. Use 0 or more, and less than 1.")
-        if self.max_epoch < 1:
-            raise DespurError(f"max_epoch is {self.max_epoch}. Use 1 or more.")
+    @model_validator(mode="after")
+    def _nesterov_can_work(self) -> Self:
         if self.sgd_nesterov and (self.sgd_dampning or not self.momentum):
             raise DespurError("sgd_nesterov needs some momentum and no dampening. Change those, or turn it off.")
+        return self
 
 
 def learning_rate(settings: OptimSettings, epoch: int) -> float:

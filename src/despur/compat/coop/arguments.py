@@ -8,7 +8,7 @@ FLAG_KEYS = {
     "output_dir": ("OUTPUT_DIR", "where the log, the checkpoints and the results go"),
     "resume": ("RESUME", "another output folder to carry on from; a rerun carries on from its own anyway"),
     "seed": ("SEED", "for the shots, the initial weights and the batches (default 0)"),
-    "trainer": ("TRAINER.NAME", "SAS (the default), CoOp, ZeroshotCLIP, BlurFlip or GroupDRO"),
+    "trainer": ("TRAINER.NAME", "SAS (the default), BlurFlip, GroupDRO, or a learner such as CoOp or ZeroshotCLIP"),
     "backbone": ("MODEL.BACKBONE.NAME", "ViT-B/16, RN50, an open_clip model or a folder"),
     "transforms": ("INPUT.TRANSFORMS", "of random_resized_crop, random_flip, center_crop and normalize"),
     "head": ("MODEL.HEAD.NAME", "accepted and unused, as in CoOp"),

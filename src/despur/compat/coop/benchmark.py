@@ -2,18 +2,18 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from despur.compat.coop.config import find_config, read_config_file, to_settings
+from despur.compat.coop.config import find_config, read_config_file
 from despur.compat.coop.data import benchmark_named, load_shots, require_training_images
-from despur.compat.coop.experiment import Experiment
+from despur.compat.coop.host import CoOpHost
+from despur.compat.coop.job import Subsample
 from despur.compat.coop.log import Log
-from despur.compat.coop.settings import Settings, Subsample
 from despur.compat.coop.tables import as_csv, as_latex, as_markdown, table_rows
 from despur.compat.coop.train import test, train
+from despur.compat.coop.translation import Config, translate
 from despur.errors import DespurError
 from despur.experiment.ownership import Outputs
 from despur.files import read_json, write_text
@@ -31,13 +31,14 @@ def run_benchmark(
     out: Path,
 ) -> str:
     """Writes the table in three forms, and returns the Markdown. Finished training is not repeated."""
-    jobs = [
-        to_settings(
+    configs = [
+        translate(
             read_config_file(find_config(config, trainer))
             | {**values, "DATASET.NAME": dataset, "TRAINER.NAME": trainer, "SEED": seed, "TEST.NO_TEST": False}
         )
         for dataset, trainer, seed in dict.fromkeys(product(datasets, trainers, seeds))
     ]
+    jobs = [each.job for each in configs]
     for job in {job.dataset: job for job in jobs}.values():
         dataset = load_shots(job.dataset, job.root, job.shots, job.seed, "base")
         require_training_images(dataset)
@@ -47,11 +48,11 @@ def run_benchmark(
     results: dict[tuple[str, str], list[tuple[float, float]]] = {}
     name = Path(config).name.removesuffix(".yaml")
     with process_group(jobs[0].use_cuda):
-        for number, job in enumerate(jobs, 1):
+        for number, (job, each) in enumerate(zip(jobs, configs, strict=True), 1):
             say(f"Run {number} of {len(jobs)}: {job.trainer} on {job.dataset}, seed {job.seed}")
             benchmark = benchmark_named(job.dataset)
             title = benchmark.name if benchmark else job.dataset
-            results.setdefault((title, job.trainer), []).append(_base_and_new(job, name, out / "base2new"))
+            results.setdefault((title, job.trainer), []).append(_base_and_new(each, name, out / "base2new"))
         rows = table_rows(results)
         stem = f"{'+'.join(dict.fromkeys(job.trainer for job in jobs))}_{name}_shots_{jobs[0].shots}"
         if not is_main():
@@ -63,16 +64,17 @@ def run_benchmark(
     return as_markdown(rows)
 
 
-def _base_and_new(job: Settings, config_name: str, out: Path) -> tuple[float, float]:
+def _base_and_new(config: Config, config_name: str, out: Path) -> tuple[float, float]:
+    job, is_trained = config.job, "training" not in config.settings.learner_class.cannot
     run = Path(folder_name(job.dataset), f"shots_{job.shots}", job.trainer, config_name, f"seed{job.seed}")
     trained, tested = out / "train_base" / run, out / "test_new" / run
-    train(*_experiment(job, "base", trained))
-    test(*_experiment(job, "new", tested), None if job.trainer == "ZeroshotCLIP" else str(trained), None)
+    train(*_hosted(config, "base", trained))
+    test(*_hosted(config, "new", tested), str(trained) if is_trained else None, None)
     wait_for_all()
     return read_json(trained / "results.json")["accuracy"], read_json(tested / "results.json")["accuracy"]
 
 
-def _experiment(job: Settings, classes: Subsample, folder: Path) -> tuple[Experiment, Log]:
-    log = Log(sys.stderr)
-    dataset = load_shots(job.dataset, job.root, job.shots, job.seed, classes)
-    return Experiment(replace(job, subsample=classes, output_dir=str(folder)), dataset, log), log
+def _hosted(config: Config, classes: Subsample, folder: Path) -> tuple[CoOpHost, Log]:
+    config = translate(config.values | {"DATASET.SUBSAMPLE_CLASSES": classes, "OUTPUT_DIR": str(folder)})
+    job, log = config.job, Log(sys.stderr)
+    return CoOpHost(config, load_shots(job.dataset, job.root, job.shots, job.seed, classes), log), log

@@ -10,9 +10,12 @@ from despur.data.load import load_dataset, read_dataset
 from despur.data.overlap import drop_overlap
 from despur.data.sampling import draw_shots, subsample_classes
 from despur.errors import DespurError
+from despur.experiment.experiment import Experiment
+from despur.experiment.host import Host
+from despur.experiment.settings import Settings
+from despur.experiment.splits import Split
 from despur.files import shipped
 from despur.shortcuts.attributes.files import read_attributes
-from despur.shortcuts.attributes.spurious import Attributes
 from despur.terminal import say
 
 
@@ -51,18 +54,25 @@ def benchmark_named(name: str) -> Benchmark | None:
         return None
 
 
-def class_attributes(dataset: Dataset, name: str, kind: str, given_path: str | None) -> Attributes | None:
-    """The `core` or `noncore` attributes: the user's, or else the benchmark's own if they cover its classes."""
-    if given_path:
-        return read_attributes(given_path, dataset.class_names)
-    benchmark = benchmark_named(name) or benchmark_in(dataset.root)
-    if not benchmark or not (path := shipped("attrs") / benchmark.stem / f"{kind}_attrs.json").is_file():
-        return None
-    try:
-        return read_attributes(path, dataset.class_names)
-    except DespurError:
-        say(f"{path} is not used, because it does not cover the classes in {dataset.root}.")
-        return None
+def shipped_attributes(dataset: Dataset, name: str) -> dict[str, Path]:
+    """The benchmark's own files that cover its classes, by the name of their setting."""
+    benchmark, paths = benchmark_named(name) or benchmark_in(dataset.root), {}
+    for kind in ("core", "noncore"):
+        if benchmark and (path := shipped("attrs") / benchmark.stem / f"{kind}_attrs.json").is_file():
+            try:
+                read_attributes(path, dataset.class_names)
+                paths[f"{kind}_attributes"] = path
+            except DespurError:
+                say(f"{path} is not used, because it does not cover the classes in {dataset.root}.")
+    return paths
+
+
+def experiment_on(dataset: Dataset, name: str, out: Path, settings: Settings, host: Host) -> Experiment:
+    """On the splits as they are, with the benchmark's attributes unless the user names others or their source."""
+    paths = shipped_attributes(dataset, name) if not settings.vlm else {}
+    settings = settings.changed(**{kind: path for kind, path in paths.items() if not getattr(settings, kind)})
+    split = Split(dataset, "test", (), (), tuple(range(len(dataset.train))))
+    return Experiment(split, out, settings, is_reported=False, host=host)
 
 
 def require_training_images(dataset: Dataset) -> None:

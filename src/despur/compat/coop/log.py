@@ -1,17 +1,12 @@
 """A run's `log.txt`. A rerun appends to it, since that file is the only one that CoOp's parser reads."""
 
 import sys
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from datetime import timedelta
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from despur.compat.coop.experiment import Experiment
-from despur.compat.coop.record import saved_record
-from despur.errors import DespurError
-from despur.experiment.changes import changing, locked
+from despur.experiment.changes import changing
 from despur.terminal import printable
 from despur.training.parallel import is_main
 
@@ -57,15 +52,3 @@ class Log:
                 yield
             finally:
                 self._file = None
-
-
-@contextmanager
-def logged_run(experiment: Experiment, log: Log) -> Iterator[None]:
-    started, folder = time.monotonic(), experiment.folder
-    with locked(folder) if is_main() else nullcontext():
-        if is_main() and (folder / "log.txt").exists() and not saved_record(folder):
-            raise DespurError(f"{folder} holds the log of another program's run. Use another output folder.")
-        experiment.claim_folder()
-        with log.start(folder):
-            yield
-            log(f"Elapsed: {timedelta(seconds=round(time.monotonic() - started))}")

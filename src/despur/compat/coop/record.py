@@ -1,41 +1,49 @@
-"""What a run was made from, so that no folder or checkpoint is mixed up with another configuration's."""
+"""What a run of sas_train.py was, so that no folder or checkpoint is taken for another configuration's."""
 
 import json
 import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from despur.backbone.clip import Backbone
-from despur.compat.coop.checkpoints import best_checkpoint, saved_epochs
-from despur.compat.coop.config import KEYS, to_values
 from despur.compat.coop.data import benchmark_named
-from despur.compat.coop.settings import Settings
+from despur.compat.coop.translation import Config, trainers
 from despur.data.dataset import Dataset, Sample
 from despur.data.images import picture_digest
 from despur.errors import DespurError
 from despur.experiment.changes import changing
+from despur.experiment.checkpoint_files import best_checkpoint, saved_epochs
+from despur.experiment.checkpoints import Record, differences
 from despur.experiment.ownership import Outputs, digest_of
 from despur.files import read_json, write_json
 from despur.training.parallel import is_main, wait_for_all
 
-Record = dict[str, Any]
-
+COMMAND = "sas_train.py"
 BACKBONE_WEIGHTS, TRAINING_IMAGES = "the backbone's weights", "the training images and their labels"
 _RECORD, _READABLE_RECORD = ".despur-config.json", "config.json"
-_LEARNER_KEYS = [name for name, key in KEYS.items() if key.section == "learner"]
+_FORMAT_VERSION = 2
 
 
-def run_record(settings: Settings, dataset: Dataset) -> Record:
-    record = to_values(settings, recorded_only=True)
-    if Path(settings.backbone).is_dir():
-        record["MODEL.BACKBONE.NAME"] = str(Path(settings.backbone).resolve())
-    if benchmark := benchmark_named(settings.dataset):
+def run_record(config: Config, dataset: Dataset) -> Record:
+    record = config.recorded | {"format_version": _FORMAT_VERSION}
+    if Path(config.job.backbone).is_dir():
+        record["MODEL.BACKBONE.NAME"] = str(Path(config.job.backbone).resolve())
+    if benchmark := benchmark_named(config.job.dataset):
         record["DATASET.NAME"] = benchmark.name
-    samples = (sample for split in dataset.splits.values() for sample in split)
-    record["images"] = digest_of([(sample.path.rpartition(os.sep)[2], sample.label) for sample in samples])
+    record["images"] = digest_of([(sample.path.rpartition(os.sep)[2], sample.label) for sample in dataset.samples])
     return dict(json.loads(json.dumps(record)))  # as it will be read back
+
+
+def migrated(record: Record) -> Record:
+    """Version 1 lists λ, the learner and the descriptions as they were typed, also for a trainer that ignored them."""
+    trainer = record.get("TRAINER.NAME")
+    if "format_version" in record or trainer in (None, "SAS"):
+        return record
+    record = record | {"TRAINER.SAS.LAMBDA": 0.0}
+    if learner := trainers().get(str(trainer)):
+        record = {key: value for key, value in record.items() if key != "core attributes"}
+        record["TRAINER.SAS.LEARNER"] = learner
+    return record
 
 
 def images_digest(dataset: Dataset, samples: Iterable[Sample]) -> str:
@@ -44,26 +52,19 @@ def images_digest(dataset: Dataset, samples: Iterable[Sample]) -> str:
     return digest_of([dataset.class_prompts, images])
 
 
-def backbone_digest(backbone: Backbone) -> str:
-    return digest_of([backbone.fingerprint, backbone.text_fingerprint])
-
-
-def differences(saved: Record, current: Record, keys: Iterable[str] | None = None) -> str:
-    """In words; empty if there are none. A key that only one side knows is no difference."""
-    changed = [key for key in keys or current if key in saved and saved[key] != current[key]]
-    listed = "; ".join(f"{key}: {saved[key]!r} there, {current[key]!r} now" for key in changed[:3])
-    return listed + (f"; and {len(changed) - 3} more" if len(changed) > 3 else "")
-
-
-def model_differences(saved: Record, current: Record) -> str:
+def model_differences(saved: Record, current: Record, learner_keys: Iterable[str]) -> str:
     """A backbone is known by its weights, wherever it lies, unless they were not recorded."""
     backbone = BACKBONE_WEIGHTS if BACKBONE_WEIGHTS in saved.keys() & current.keys() else "MODEL.BACKBONE.NAME"
-    return differences(saved, current, [backbone, *_LEARNER_KEYS])
+    return differences(saved, current, [backbone, *learner_keys])
 
 
 def claim_folder(folder: Path, record: Record, sources: Record) -> None:
     """Refuse a folder that holds other work, and otherwise mark it as this run's. `sources` are digests of inputs."""
-    has_results = saved_epochs(folder) or best_checkpoint(folder) or (folder / "results.json").exists()
+    has_results = (
+        saved_epochs(folder)
+        or best_checkpoint(folder)
+        or any((folder / name).exists() for name in ("results.json", "model/model.json"))
+    )
     has_work = has_results or (folder / "groups.csv").exists() or (folder / "erm").exists()
     saved = saved_record(folder) if has_work else {}
     if has_results and not saved:
@@ -85,9 +86,9 @@ def saved_record(folder: Path) -> Record:
     for name in (_RECORD, _READABLE_RECORD):
         with suppress(DespurError):
             if isinstance(record := read_json(folder / name), dict) and {"images", "TRAINER.NAME"} <= record.keys():
-                return record
+                return migrated(record)
     return {}
 
 
 def run_outputs(folder: Path) -> Outputs:
-    return Outputs(folder, "sas_train.py")
+    return Outputs(folder, COMMAND)

@@ -1,13 +1,12 @@
 """What a trainer of one's own needs to run in Dassl on today's torch."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
-from despur.compat.coop.config import flatten, to_settings
+from despur.compat.coop.config import flatten, typed_values
 from despur.compat.coop.log import MAPLE_END_OF_TRAINING
 from despur.training.schedule import OptimSettings, learning_rate
 
@@ -31,7 +30,8 @@ class CurrentTorch:
             self.cfg = given
         if given.OPTIM.WARMUP_EPOCH <= 0:
             return
-        settings = to_settings(flatten(given.OPTIM, "OPTIM.")).optim
+        values = typed_values(flatten(given.OPTIM, "OPTIM."))
+        settings = OptimSettings(**{name: values[f"OPTIM.{name.upper()}"] for name in OptimSettings.model_fields})
         # By the old scheduler's identity, since models may share one, and trainers keep theirs in an attribute.
         new = {id(old): _scheduler(old.optimizer, settings) for old in self._scheds.values() if old is not None}
         for holder in (self._scheds, vars(self)):
@@ -46,4 +46,4 @@ def _scheduler(optimiser: Optimizer, settings: OptimSettings) -> LambdaLR:
     def factor(own: OptimSettings) -> Callable[[int], float]:
         return lambda epoch: learning_rate(own, epoch) / (own.lr or 1)
 
-    return LambdaLR(optimiser, [factor(replace(settings, lr=group["initial_lr"])) for group in optimiser.param_groups])
+    return LambdaLR(optimiser, [factor(settings.changed(lr=group["initial_lr"])) for group in optimiser.param_groups])

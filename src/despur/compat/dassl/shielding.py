@@ -11,15 +11,17 @@ from torch import Tensor
 from torch.nn import functional
 from yacs.config import CfgNode
 
-from despur.backbone.clip import load_backbone
-from despur.backbone.encoder import Encoder
 from despur.backbone.views import Centre
-from despur.compat.coop.config import flatten, to_settings
-from despur.compat.coop.shield import build_shield
+from despur.compat.coop.config import flatten
+from despur.compat.coop.data import experiment_on
+from despur.compat.coop.translation import translate
 from despur.compat.dassl.datasets import from_dassl
 from despur.data.images import open_image
+from despur.experiment.folder import RunFolder
+from despur.experiment.host import Host
+from despur.experiment.stages import run_stages
+from despur.experiment.treatments import Treatments
 from despur.shortcuts.pseudo.categories import PseudoCategories
-from despur.terminal import say
 from despur.training.sampling import balanced_weights
 
 _READ_KEYS = ("TRAINER.SAS.", "DATASET.NAME", "DATASET.ROOT", "MODEL.BACKBONE.NAME", "OUTPUT_DIR", "SEED", "USE_CUDA")
@@ -29,24 +31,24 @@ class Shielding:
     """Reads the TRAINER.SAS keys of `cfg`, and probes `dataset` (Dassl's) and mines crops unless they name files."""
 
     def __init__(self, cfg: CfgNode, dataset: Any) -> None:
-        self.settings = to_settings({key: value for key, value in flatten(cfg).items() if key.startswith(_READ_KEYS)})
-        self._dataset = dataset
+        config = translate({key: value for key, value in flatten(cfg).items() if key.startswith(_READ_KEYS)})
+        self.settings, self._job, self._dataset = config.settings, config.job, dataset
         self._generator = torch.Generator().manual_seed(self.settings.seed)
 
     @cached_property
     def _prepared(self) -> tuple[PseudoCategories | None, Callable[[Image.Image], Tensor]]:
         """On the first step, so that testing probes nothing. Of this second CLIP only the preprocessing is kept."""
-        settings = self.settings
-        backbone = load_backbone(settings.backbone, None if settings.use_cuda else "cpu")
-        dataset = from_dassl(self._dataset, settings.dataset, settings.root)
-        folder = Path(settings.output_dir, "sas")
-        return build_shield(settings, Encoder(backbone), dataset, folder, say), backbone.pixels
+        job = self._job
+        dataset, out = from_dassl(self._dataset, job.dataset, job.root), Path(job.output_dir, "sas").expanduser()
+        experiment = experiment_on(dataset, job.dataset, out, self.settings, Host())
+        run_stages(experiment, RunFolder(out), "pseudo")
+        return Treatments(experiment).pseudo, experiment.encoder.backbone.pixels
 
     def __call__(
         self, features: Tensor, labels: Tensor, class_vectors: Tensor, encode_images: Callable[[Tensor], Tensor]
     ) -> Tensor:
         """λ × L_pse. `encode_images` is the trainer's own image tower, from normalised pixels to features."""
-        (shield, preprocess), settings, device = self._prepared, self.settings.shield, features.device
+        (shield, preprocess), settings, device = self._prepared, self.settings, features.device
         if shield is None:
             return features.new_zeros(())
         count = min(settings.pseudo_batch_size, len(shield.paths))
@@ -56,4 +58,6 @@ class Shielding:
             functional.normalize(vectors.float(), dim=-1)
             for vectors in (features, class_vectors, encode_images(pixels.to(device)))
         )
-        return settings.weight * shield.loss.to(device)(real, labels, classes, pseudo, shield.labels[rows].to(device))
+        return settings.sas_weight * shield.loss.to(device)(
+            real, labels, classes, pseudo, shield.labels[rows].to(device)
+        )

@@ -1,6 +1,5 @@
 """`groups.csv`: the group of each training image, which users may edit."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -19,7 +18,7 @@ def write_groups(
     extra_columns: Mapping[str, Sequence[object]] | None = None,
 ) -> None:
     extra_columns = extra_columns or {}
-    paths = [os.path.relpath(sample.path, dataset.root).replace(os.sep, "/") for sample in samples]
+    paths = [dataset.relative(sample.path) for sample in samples]
     labels = [dataset.class_names[sample.label] for sample in samples]
     rows = zip(paths, labels, groups, *extra_columns.values(), strict=True)
     write_table(path, ["path", "label", "group", *extra_columns], rows)

@@ -1,17 +1,23 @@
 import pytest
 import timm
 import torch
+from learner_tasks import dataset_of
 from PIL import Image
 
 from despur.backbone.views import Centre
 from despur.errors import DespurError
-from despur.learners.network import is_network, load_network
+from despur.learners.base import Task
+from despur.learners.network import Network, is_network
 from despur.learners.objective import Objective
 from despur.training.batches import Batches
-from despur.training.inputs import FreshViews
 from despur.training.loop import fit
 from despur.training.optimiser import Optimiser
 from despur.training.schedule import OptimSettings
+
+
+def load_network(name, classes, size=224, dtype=torch.float32):
+    task = Task(dataset_of(*"abcde"[:classes]), lambda: 1 / 0, torch.device("cpu"), dtype)  # it needs no CLIP
+    return Network(task, Network.Settings(name=name, size=size)).train()
 
 
 def save_random(architecture, folder):
@@ -26,21 +32,21 @@ def test_the_whole_network_learns_and_a_new_one_starts_the_same(tmp_path):
     labels = torch.arange(16) % 2
     for index, path in enumerate(paths):
         Image.new("RGB", (50, 40), (200 * (index % 2), 10 * index, 90)).save(path)
-    network = load_network(name, 2, 32, "cpu", "fp32")
+    network = load_network(name, 2, 32)
     initial = {key: value.clone() for key, value in network.state_dict().items()}
 
-    batches = Batches(FreshViews(network.pixels, paths, Centre()), labels, 8)
-    fit(Objective(network), batches, Optimiser(network, OptimSettings("adamw", 1e-3, max_epoch=20)), log=str)
+    batches = Batches(network.inputs([[(path, Centre())] for path in paths], 20), labels, 8)
+    fit(Objective(network), batches, Optimiser(network, OptimSettings(name="adamw", lr=1e-3, max_epoch=20)), log=str)
 
     assert torch.equal(network(network.pixels([(path, Centre()) for path in paths])).argmax(1), labels)
     assert not any(torch.equal(value, initial[key]) for key, value in network.named_parameters())
     assert all(torch.equal(value, initial[key]) for key, value in network.named_buffers())
-    torch.testing.assert_close(load_network(name, 2, 32, "cpu", "fp32").state_dict(), initial)
+    torch.testing.assert_close(load_network(name, 2, 32).state_dict(), initial)
 
 
 @pytest.mark.parametrize(("architecture", "size"), [("test_vit", 160), ("mobilenetv3_small_050", 32)])
 def test_other_architectures_give_fp32_logits(tmp_path, architecture, size):
-    network = load_network(save_random(architecture, tmp_path), 5, size, "cpu", "bf16")
+    network = load_network(save_random(architecture, tmp_path), 5, size, torch.bfloat16)
     logits = network(torch.zeros(2, 3, size, size))
     assert (logits.shape, logits.dtype) == ((2, 5), torch.float32)
 

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import pytest
 import torch
+from learner_tasks import build_learner
 from safetensors.torch import load, save
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from despur.backbone.clip import load_backbone
 from despur.data.dataset import Dataset, Sample
-from despur.learners.build import build_learner
+from despur.learners.base import LEARNERS
 from despur.learners.objective import Objective
-from despur.learners.settings import LearnerSettings
 from despur.training.batches import Batch
 from despur.training.sas import SASLoss
 
@@ -22,19 +22,16 @@ LABELS = torch.arange(12) % 3
 DATASET = Dataset(Path(), NAMES, NAMES, tuple(Sample("", label) for label in LABELS.tolist()))
 
 
-def from_settings(**settings):
-    return lambda backbone, dataset: build_learner(backbone, dataset, LearnerSettings(**settings))
-
-
-BUILDERS = {
-    "prompts": from_settings(ctx_init="a photo of a"),
-    "random prompts": from_settings(n_ctx=4, class_token_position="middle"),
-    "class-specific prompts": from_settings(ctx_init="a photo of a", csc=True),
-    "tower": from_settings(learner="tower"),
-    "deeper tower": from_settings(learner="tower", tuned_blocks=2, rank=2),
-    "head": from_settings(learner="head"),
+VARIANTS = {
+    "prompts": ("prompts", {"ctx_init": "a photo of a"}),
+    "random prompts": ("prompts", {"n_ctx": 4, "class_token_position": "middle"}),
+    "class-specific prompts": ("prompts", {"ctx_init": "a photo of a", "csc": True}),
+    "deeper tower": ("tower", {"tuned_blocks": 2, "rank": 2}),
 }
-CLASS_SPECIFIC = {"class-specific prompts", "head"}
+# Every registered learner that trains on CLIP, and some with other settings.
+BUILDERS = {
+    name: (name, {}) for name, kind in LEARNERS.items() if not {"training", "sas"} & set(kind.cannot)
+} | VARIANTS
 
 
 def learners(but=()):
@@ -43,7 +40,8 @@ def learners(but=()):
 
 def build(kind, backbone, dataset=DATASET, seed=0):
     torch.manual_seed(seed)
-    return BUILDERS[kind](backbone, dataset)
+    name, options = BUILDERS[kind]
+    return build_learner(name, backbone, dataset, **options)
 
 
 def pixels(count=12):
@@ -53,7 +51,7 @@ def pixels(count=12):
 
 
 def batch_for(learner, backbone):
-    encode = backbone.image_encoder(learner.tuned_blocks)
+    encode = learner.from_pixels
     return Batch(encode(pixels()), LABELS, torch.arange(12), LABELS % 2, encode(pixels(4)), torch.arange(4) % 2)
 
 
@@ -61,15 +59,15 @@ def shield(backbone):
     return SASLoss(backbone.encode_texts(["a sofa", "sky"]), torch.tensor([0, 1]), backbone.logit_scale)
 
 
-def train(method, batch, steps=8):
-    optimiser = torch.optim.Adam(method.train().parameters(), 0.01)
+def train(objective, batch, steps=8):
+    optimiser = torch.optim.Adam(objective.train().parameters(), 0.01)
     history = []
     for _ in range(steps):
-        history.append(method(batch))
+        history.append(objective(batch))
         optimiser.zero_grad()
         history[-1]["loss"].backward()
         optimiser.step()
-    method.eval()
+    objective.eval()
     return history
 
 
@@ -110,13 +108,13 @@ def test_the_total_is_the_sum_of_the_named_losses(backbone, kind):
             return losses[groups == 0].mean()
 
     learner, sas = build(kind, backbone), shield(backbone)
-    batch, method = batch_for(learner, backbone), Objective(learner, sas, 3.0, FirstGroup())
-    train(method, batch, 2)
-    losses, first = method.train()(batch), batch.groups == 0
+    batch, objective = batch_for(learner, backbone), Objective(learner, sas, 3.0, FirstGroup())
+    train(objective, batch, 2)
+    losses, first = objective.train()(batch), batch.groups == 0
     ce = functional.cross_entropy(learner(batch.inputs)[first], LABELS[first])
     real, pseudo = learner.image_features(batch.inputs), learner.image_features(batch.pseudo_inputs)
     pse = sas(real, LABELS, learner.class_vectors(), pseudo, batch.pseudo_labels)
-    expected = torch.stack([ce, pse, ce + 3 * pse + sum(learner.anchors().values())])
+    expected = torch.stack([ce, pse, ce + 3 * pse + sum(learner.penalties().values())])
     torch.testing.assert_close(torch.stack([losses["ce"], losses["pse"], losses["loss"]]), expected)
 
 
@@ -132,7 +130,7 @@ def test_saved_state_is_small_and_gives_the_same_logits(backbone, kind):
     assert len(saved) < 50_000
 
 
-@learners(but=CLASS_SPECIFIC)
+@learners(but=["class-specific prompts", *(name for name, kind in LEARNERS.items() if "new classes" in kind.cannot)])
 @pytest.mark.parametrize("names", [("dog", "cat"), ("dog", "cat", "a long new name")])
 def test_what_was_learned_carries_over_to_new_names(backbone, kind, names):
     learner = build(kind, backbone)
@@ -162,9 +160,9 @@ def test_a_step_never_reads_a_value_back_to_the_host(backbone, kind):
             return function(*args, **(kwargs or {}))
 
     learner = build(kind, backbone)
-    method, batch = Objective(learner, shield(backbone)), batch_for(learner, backbone)
-    method(batch)
+    objective, batch = Objective(learner, shield(backbone)), batch_for(learner, backbone)
+    objective(batch)
     with Spy():
-        method(batch)
+        objective(batch)
     assert "cross_entropy" in called
     assert not called & {"item", "tolist", "cpu", "numpy", "nonzero", "unique", "__bool__", "__int__", "__float__"}

@@ -1,68 +1,64 @@
 """Prompts, low-rank updates, descriptions and the discriminant, each against a plain version."""
 
 from copy import deepcopy
-from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from learner_tasks import build_learner, dataset_of
 from torch.distributions import MultivariateNormal
 from torch.nn import functional
 
-from despur.data.dataset import Dataset
 from despur.errors import DespurError
-from despur.learners.build import build_learner, described_vectors
-from despur.learners.discriminant import Discriminant
-from despur.learners.settings import CLASS_TOKEN_POSITIONS, LearnerSettings
-from despur.training.erasure import Erased
+from despur.learners.base import LEARNERS
+from despur.learners.objective import Objective
+from despur.training.batches import Batch
+from despur.training.discriminant import Discriminant
 
 NAMES = st.lists(st.sampled_from(["cat", "F/A-18", "sea or lake", "ewer", "737-200"]), min_size=1, unique=True)
 CONTEXT = st.lists(st.sampled_from(["a", "photo", "of", "small"]), min_size=1, max_size=6)
-
-
-def dataset_of(*names):
-    return Dataset(Path(), names, names, ())
 
 
 def stock_texts(backbone, texts):
     return backbone.model.encode_text(backbone.tokenizer(texts), normalize=True)
 
 
-@given(NAMES, CONTEXT, st.sampled_from(CLASS_TOKEN_POSITIONS), st.booleans())
+@given(NAMES, CONTEXT, st.sampled_from(["front", "middle", "end"]), st.booleans())
 def test_prompts_read_as_the_sentence_with_the_name_in_its_place(backbone, names, words, position, csc):
-    settings = LearnerSettings(ctx_init="_".join(words), class_token_position=position, csc=csc)
-    learner = build_learner(backbone, dataset_of(*names), settings)
+    learner = build_learner(
+        "prompts", backbone, dataset_of(*names), ctx_init="_".join(words), class_token_position=position, csc=csc
+    )
     cut = {"front": 0, "middle": len(words) // 2, "end": len(words)}[position]
     sentences = [" ".join([*words[:cut], name, *words[cut:]]) + "." for name in names]
     torch.testing.assert_close(learner.class_vectors(), stock_texts(backbone, sentences), atol=1e-5, rtol=0)
 
 
 def test_a_class_specific_context_moves_its_own_class_alone(backbone):
-    learner = build_learner(backbone, dataset_of("cat", "dog", "eel"), LearnerSettings(n_ctx=3, csc=True))
+    learner = build_learner("prompts", backbone, dataset_of("cat", "dog", "eel"), n_ctx=3, csc=True)
     learner.class_vectors()[1, 0].backward()
     assert learner.ctx.grad.flatten(1).any(1).tolist() == [False, True, False]
 
 
 def test_a_prompt_that_would_be_cut_off_is_refused(backbone):
     with pytest.raises(DespurError, match="73 context words and the class 'sea or lake' pass the 75 tokens"):
-        build_learner(backbone, dataset_of("cat", "sea or lake"), LearnerSettings(n_ctx=73))
+        build_learner("prompts", backbone, dataset_of("cat", "sea or lake"), n_ctx=73)
 
 
 @pytest.mark.parametrize(
-    "wrong",
-    [{"learner": "lora"}, {"n_ctx": 0}, {"class_token_position": "back"}, {"rank": 0}, {"anchor": float("nan")}],
+    ("name", "wrong"),
+    [("prompts", {"n_ctx": 0}), ("prompts", {"class_token_position": "back"}), ("tower", {"anchor": float("nan")})],
 )
-def test_bad_settings_are_named(wrong):
+def test_bad_settings_are_named(name, wrong):
     with pytest.raises(DespurError, match=f"^{next(iter(wrong))} is "):
-        LearnerSettings(**wrong)
+        LEARNERS[name].Settings(**wrong)
 
 
 @pytest.mark.parametrize("blocks", [1, 3])
 @torch.no_grad()
 def test_low_rank_updates_equal_open_clip_with_merged_weights(backbone, blocks):
     torch.manual_seed(0)
-    learner = build_learner(backbone, dataset_of("cat"), LearnerSettings("tower", tuned_blocks=blocks, anchor=0.5))
+    learner = build_learner("tower", backbone, dataset_of("cat"), tuned_blocks=blocks, anchor=0.5)
     merged, size = deepcopy(backbone.model.visual), 0
     for key, update in learner.updates.items():
         name, number = key.split("_")
@@ -81,7 +77,7 @@ def test_low_rank_updates_equal_open_clip_with_merged_weights(backbone, blocks):
     pixels = torch.randn(3, 3, 32, 32)
     actual = learner.image_features(backbone.image_encoder(blocks)(pixels))
     torch.testing.assert_close(actual, functional.normalize(merged(pixels)), atol=1e-5, rtol=0)
-    torch.testing.assert_close(learner.anchors()["anchor"], 0.5 * size)
+    torch.testing.assert_close(learner.penalties()["anchor"], 0.5 * size)
 
 
 def test_descriptions_join_the_prompts_of_the_classes_that_have_some(backbone):
@@ -89,9 +85,9 @@ def test_descriptions_join_the_prompts_of_the_classes_that_have_some(backbone):
     both, fur, tail = stock_texts(backbone, [f"a photo of a cat, with {s}." for s in ("fur, a tail", "fur", "a tail")])
     plain = stock_texts(backbone, dataset.class_prompts)
     expected = torch.stack([functional.normalize(both + (fur + tail) / 2, dim=0), *plain[1:]])
-    torch.testing.assert_close(described_vectors(backbone, dataset, descriptions), expected)
-    turned_off = LearnerSettings("tower", describe_classes=False)
-    torch.testing.assert_close(build_learner(backbone, dataset, turned_off, descriptions).class_vectors(), plain)
+    torch.testing.assert_close(build_learner("tower", backbone, dataset, descriptions).class_vectors(), expected)
+    turned_off = build_learner("tower", backbone, dataset, descriptions, describe_classes=False)
+    torch.testing.assert_close(turned_off.class_vectors(), plain)
 
 
 @given(st.integers(2, 5), st.integers(1, 20))
@@ -125,8 +121,8 @@ def test_the_discriminant_is_silent_with_a_class_unseen_or_all_images_alike(feat
 
 
 def test_an_erased_learner_counts_the_features_that_it_will_be_shown(backbone):
-    classes = Dataset(Path(), ("cat", "dog"), ("cat", "dog"), ())
-    tower = build_learner(backbone, classes, LearnerSettings("tower"))
-    matrix = torch.diag((torch.arange(backbone.dim) > 0).float())
-    Erased(tower, matrix).observe(torch.ones(2, backbone.dim), torch.tensor([0, 1]))
-    assert tower.discriminant.sums.tolist() == [matrix.diag().tolist()] * 2
+    tower, labels = build_learner("tower", backbone, dataset_of("cat", "dog")), torch.tensor([0, 1])
+    tower.erasure = torch.diag((torch.arange(backbone.dim) > 0).float())
+    inputs = tower.from_pixels(torch.randn(2, 3, 32, 32))
+    Objective(tower)(Batch(inputs, labels, labels))
+    torch.testing.assert_close(tower.discriminant.sums, tower.image_features(inputs) * tower.erasure.diag())

@@ -10,10 +10,9 @@ import torch
 
 from despur.errors import DespurError
 from despur.files import atomic_file
+from despur.learners.base import LEARNERS, Learner
 
 BEST = "model-best.pth.tar"
-# CoOp reads the first, and ignores weights that it does not know. So only what it can evaluate goes there.
-PROMPT_FOLDER, MODEL_FOLDER = _FOLDERS = "prompt_learner", "model"
 _NUMBERED = re.compile(r"model\.pth\.tar-(\d+)")
 
 
@@ -24,18 +23,22 @@ class _Inert:
         return OrderedDict()
 
 
+def _folders() -> list[str]:
+    return sorted({Learner.checkpoint_folder, *(learner.checkpoint_folder for learner in LEARNERS.values())})
+
+
 def checkpoint_name(epoch: int) -> str:
     return f"model.pth.tar-{epoch}"
 
 
 def saved_epochs(run: Path) -> dict[int, Path]:
     """The numbered checkpoints in a run's output folder, in order."""
-    paths = (path for folder in _FOLDERS for path in (run / folder).glob("*"))
+    paths = (path for folder in _folders() for path in (run / folder).glob("*"))
     return dict(sorted((int(match[1]), path) for path in paths if (match := _NUMBERED.fullmatch(path.name))))
 
 
 def best_checkpoint(run: Path) -> Path | None:
-    return next((run / folder / BEST for folder in _FOLDERS if (run / folder / BEST).is_file()), None)
+    return next((run / folder / BEST for folder in _folders() if (run / folder / BEST).is_file()), None)
 
 
 def find_checkpoint(run: Path, epoch: int | None) -> Path:
