@@ -47,7 +47,7 @@ def test_a_first_step_that_overflows_leaves_no_trace(name, monkeypatch):
 
     def trained(*factors):
         learner = torch.nn.ParameterList([torch.ones(4)])
-        optimiser = Optimiser(learner, OptimSettings(name, lr=0.1), fp16=True)
+        optimiser = Optimiser(learner, OptimSettings(name=name, lr=0.1), fp16=True)
         for factor in factors:
             optimiser.step(factor * learner[0].square().sum())
         return learner[0]
