@@ -15,6 +15,7 @@ from despur.learners.base import LEARNERS
 from despur.learners.objective import Objective
 from despur.training.batches import Batch
 from despur.training.discriminant import Discriminant
+from despur.training.sas import SASLoss
 
 NAMES = st.lists(st.sampled_from(["cat", "F/A-18", "sea or lake", "ewer", "737-200"]), min_size=1, unique=True)
 CONTEXT = st.lists(st.sampled_from(["a", "photo", "of", "small"]), min_size=1, max_size=6)
@@ -38,6 +39,22 @@ def test_a_class_specific_context_moves_its_own_class_alone(backbone):
     learner = build_learner("prompts", backbone, dataset_of("cat", "dog", "eel"), n_ctx=3, csc=True)
     learner.class_vectors()[1, 0].backward()
     assert learner.ctx.grad.flatten(1).any(1).tolist() == [False, True, False]
+
+
+@pytest.mark.parametrize("csc", [False, True])
+def test_prompted_categories_are_read_like_classes_and_move_the_context(backbone, csc):
+    torch.manual_seed(0)
+    learner = build_learner("prompts", backbone, dataset_of("cat", "dog"), n_ctx=3, csc=csc)
+    words, owners, labels = ["a sofa", "sky", "grass"], torch.tensor([1, 0, 1]), torch.tensor([0, 1])
+    as_classes = build_learner("prompts", backbone, dataset_of(*words), n_ctx=3, csc=csc)
+    real, pseudo = functional.normalize(torch.randn(5, backbone.dim)).split([2, 3])
+    sas = SASLoss(torch.zeros(3, backbone.dim), owners, 10.0)
+    batch = Batch(real, labels, labels, None, pseudo, torch.arange(3))
+    actual = Objective(learner, sas, 1.0, category_words=words)(batch)["loss"]
+    sas.pseudo_vectors = as_classes.texts(learner.ctx[owners] if csc else learner.ctx)
+    expected = Objective(learner, sas, 1.0)(batch)["loss"]
+    torch.testing.assert_close(actual, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, learner.ctx) for loss in (actual, expected)))
 
 
 def test_a_prompt_that_would_be_cut_off_is_refused(backbone):

@@ -106,6 +106,7 @@ class Settings(Options):
     group_dro_option: _Pairs = _option({}, "steps", "A setting of GroupDRO's loss, such as btl=true. May be repeated.")
     batch_size: int | None = _option(None, "steps", "Images a step. The default is the learner's.", ge=1)
     pseudo_batch_size: int = _option(8, "steps", "Pseudo images a step.", ge=1)
+    prompted_categories: bool = _option(False, "steps", "Prompt learners read pseudo categories through their prompt.")
     crop_scale: tuple[float, float] | None = _option(
         None, "steps", "Crop at random, to between these shares of the area."
     )

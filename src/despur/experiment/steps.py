@@ -110,7 +110,8 @@ def build_phase(treatments: Treatments, recipe: Recipe, name: str = "") -> Phase
     group_loss = (
         GroupDROLoss(groups.ids.bincount(), settings.group_dro_settings) if groups and settings.group_dro else None
     )
-    objective = Objective(learner, pseudo.loss if pseudo else None, settings.sas_weight, group_loss).to(device)
+    words = pseudo.words if pseudo and settings.prompted_categories else ()
+    objective = Objective(learner, pseudo.loss if pseudo else None, settings.sas_weight, group_loss, words).to(device)
     contents: dict[str, Any] = {
         "attributes and pseudo images": pseudo and _pseudo_digest(pseudo),
         "groups": groups and digest_of(groups.ids.tolist()),

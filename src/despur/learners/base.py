@@ -21,6 +21,8 @@ from despur.training.inputs import CachedInputs, FreshInputs, Inputs
 from despur.training.schedule import OptimSettings
 
 Ability = Literal["training", "new classes", "sas", "erase"]
+# From images' features and their classes to [images, categories]. Only a class's own categories are read from it.
+CategoryScorer = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,14 @@ class Learner(nn.Module):
 
     def logits(self, features: Tensor, class_vectors: Tensor) -> Tensor:
         return self.logit_scale * features @ class_vectors.T
+
+    def own_scores(self, features: Tensor, class_vectors: Tensor, labels: Tensor) -> Tensor:
+        """[images], for L_pse: each image's cosine with its own class."""
+        return (features * class_vectors.float()[labels]).sum(1)
+
+    def category_scorer(self, words: Sequence[str], owners: Tensor) -> CategoryScorer | None:
+        """For L_pse: cosines with pseudo categories that are read through the learned prompt, if there is one."""
+        return None
 
     def penalties(self) -> dict[str, Tensor]:
         """Named terms of the loss, already weighted."""

@@ -25,13 +25,25 @@ class SASLoss(nn.Module):
     ) -> Tensor:
         """`pseudo_labels` index the categories. Real images of classes without a category add nothing."""
         images = torch.cat([features, pseudo_features]).float()  # [n, dim]
-        classes = torch.cat([labels, self.owners[pseudo_labels]])  # [n]
+        as_class = (images * class_vectors.float()[self.classes_of(labels, pseudo_labels)]).sum(1)
+        return self.of_cosines(as_class, self.cosines(images), labels, pseudo_labels, len(class_vectors))
+
+    def classes_of(self, labels: Tensor, pseudo_labels: Tensor) -> Tensor:
+        """[n]: of the real images, and then of the pseudo images."""
+        return torch.cat([labels, self.owners[pseudo_labels]])
+
+    def cosines(self, images: Tensor) -> Tensor:
+        return images @ self.pseudo_vectors.T
+
+    def of_cosines(
+        self, as_class: Tensor, as_category: Tensor, labels: Tensor, pseudo_labels: Tensor, class_count: int
+    ) -> Tensor:
+        """From each image's cosines with its own class [n] and with the categories [n, categories]."""
+        classes = self.classes_of(labels, pseudo_labels)
         local = classes[:, None] == self.owners  # [n, categories]
-        as_class = (images * class_vectors.float()[classes]).sum(1, keepdim=True)
-        as_category = (images @ self.pseudo_vectors.T).masked_fill(~local, -torch.inf)
-        logits = self.logit_scale * torch.cat([as_class, as_category], 1)
+        logits = self.logit_scale * torch.cat([as_class[:, None], as_category.masked_fill(~local, -torch.inf)], 1)
         targets = torch.cat([torch.zeros_like(labels), pseudo_labels + 1])
         losses = functional.cross_entropy(logits, targets, reduction="none")
 
-        counts = losses.new_zeros(len(class_vectors)).index_add(0, classes, local.any(1).float())
+        counts = losses.new_zeros(class_count).index_add(0, classes, local.any(1).float())
         return (losses / counts[classes].clamp(min=1)).sum() / (counts > 0).sum().clamp(min=1)

@@ -22,6 +22,7 @@ _SETTINGS = {
     "TRAINER.BLURFLIP.ERM_LR": ("erm_lr", 0.0),
     "TRAINER.SAS.CLASS_FRACTION": ("sas_fraction", 0.1),
     "TRAINER.SAS.PSEUDO_BATCH_SIZE": ("pseudo_batch_size", 16),
+    "TRAINER.SAS.PROMPTED_CATEGORIES": ("prompted_categories", False),
     "TRAINER.SAS.SCREEN": ("screen", False),
     "TRAINER.SAS.ERASE": ("erase", False),
     "TRAINER.SAS.SWAPS": ("swaps", False),

@@ -21,6 +21,7 @@ class PseudoCategories:
     loss: SASLoss
     paths: list[str]
     labels: Tensor  # [paths], each image's category
+    words: list[str]  # [categories]
 
 
 def find_pseudo_images(root: Path, attributes: Attributes) -> dict[tuple[str, str], list[str]]:
@@ -38,4 +39,5 @@ def pseudo_categories(backbone: Backbone, class_names: Sequence[str], images: Ps
         SASLoss(vectors, torch.tensor([numbers[name] for name, _ in images]), backbone.logit_scale),
         [path for paths in images.values() for path in paths],
         torch.tensor([category for category, paths in enumerate(images.values()) for _ in paths]),
+        [attribute for _, attribute in images],
     )
