@@ -14,7 +14,7 @@ import despur
 from despur.backbone.clip import load_backbone
 from despur.backbone.linear import FrozenLinear
 from despur.backbone.object_views import load_object_backbone
-from despur.backbone.onednn import can_pack
+from despur.backbone.onednn import has_kernels_for, softmax
 
 CPU = torch.device("cpu")
 RESNET = {"vision_cfg": {"image_size": 32, "layers": [1, 1, 1, 1], "width": 8, "head_width": 8}}
@@ -123,7 +123,7 @@ def test_wrapped_layers_are_saved_once_and_a_copy_has_its_own(backbone):
 def test_packed_products_and_their_gradients_equal_the_public_ones(dtype, tolerance, activation, monkeypatch):
     torch.manual_seed(0)
     layer = FrozenLinear(torch.randn(40, 24) / 5, torch.randn(40), CPU, dtype)
-    if not can_pack(layer.weight):
+    if not has_kernels_for(layer.weight):
         pytest.skip("This processor has no packed product")
     x, upstream = torch.randn(3, 7, 24), torch.randn(3, 7, 40, dtype=dtype)
 
@@ -134,8 +134,14 @@ def test_packed_products_and_their_gradients_equal_the_public_ones(dtype, tolera
 
     packed = results()
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
-    assert not can_pack(layer.weight)
+    assert not has_kernels_for(layer.weight)
     torch.testing.assert_close(packed, results(), atol=tolerance, rtol=tolerance)
+
+
+def test_onednns_softmax_equals_torchs():
+    scores = 8 * torch.randn(2, 3, 37, 37, generator=torch.Generator().manual_seed(0))
+    scores = scores.masked_fill(torch.ones(37, 37).triu(1).bool(), -torch.inf).bfloat16()
+    torch.testing.assert_close(softmax(scores), scores.softmax(-1), atol=1e-30, rtol=2**-7)
 
 
 def test_one_file_uses_torchs_private_operators():

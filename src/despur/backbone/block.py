@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from despur.backbone.frozen import keep_frozen
 from despur.backbone.linear import FrozenLinear
+from despur.backbone.onednn import softmax
 
 _QUICK_GELU_SLOPE = 1.702
 
@@ -77,7 +78,7 @@ class FrozenBlock(nn.Module):
         if qkv.is_cpu and qkv.dtype == torch.bfloat16:  # twice as fast as the fused kernel there
             query, key, value = parts.contiguous()
             scores = (query * query.shape[-1] ** -0.5) @ key.mT
-            mixed = (scores if mask is None else scores + mask).softmax(-1) @ value
+            mixed = softmax(scores if mask is None else scores + mask) @ value
         else:
             mixed = functional.scaled_dot_product_attention(query, key, value, mask)
         return mixed.transpose(1, 2).flatten(2)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from despur.backbone.frozen import keep_frozen
-from despur.backbone.onednn import can_pack, packed_linear
+from despur.backbone.onednn import has_kernels_for, packed_linear
 
 
 class FrozenLinear(nn.Module):
@@ -23,11 +23,11 @@ class FrozenLinear(nn.Module):
         return self.weight.dtype
 
     def forward(self, x: Tensor) -> Tensor:
-        product = packed_linear if can_pack(self.weight) else functional.linear
+        product = packed_linear if has_kernels_for(self.weight) else functional.linear
         return product(x.to(self.dtype), self.weight, self.bias)
 
     def then(self, activation: nn.Module, x: Tensor) -> Tensor:
         """activation(self(x)), in one kernel where there is one."""
-        if can_pack(self.weight):
+        if has_kernels_for(self.weight):
             return packed_linear(x.to(self.dtype), self.weight, self.bias, activation)
         return activation(self(x))

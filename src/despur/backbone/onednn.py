@@ -1,4 +1,4 @@
-"""oneDNN's product with weights packed once: the only user of torch's private operators.
+"""oneDNN's kernels, with weights packed once: the only user of torch's private operators.
 
 torch's public product packs the weight anew on every call, and gives fp32 to a BLAS that is slow on AMD.
 """
@@ -17,10 +17,10 @@ _packed, _packed_transposed = WeakIdKeyDictionary(), WeakIdKeyDictionary()
 _packing = Lock()
 
 
-def can_pack(weight: Tensor) -> bool:
+def has_kernels_for(tensor: Tensor) -> bool:
     """Not in a graph that is being exported or compiled, which must hold public operators only."""
     is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    return not is_traced and weight.is_cpu and torch.backends.mkldnn.enabled and _has_kernel(weight.dtype)
+    return not is_traced and tensor.is_cpu and torch.backends.mkldnn.enabled and _supports(tensor.dtype)
 
 
 def packed_linear(x: Tensor, weight: Tensor, bias: Tensor, activation: nn.Module | None = None) -> Tensor:
@@ -34,8 +34,15 @@ def packed_linear(x: Tensor, weight: Tensor, bias: Tensor, activation: nn.Module
     return x if activation is None else activation(x)
 
 
+def softmax(scores: Tensor) -> Tensor:
+    """Over the last dimension. In bf16, oneDNN's takes half the time of torch's, but it has no gradient."""
+    if scores.requires_grad or not has_kernels_for(scores):
+        return scores.softmax(-1)
+    return scores.to_mkldnn().softmax(-1).to_dense()
+
+
 @cache
-def _has_kernel(dtype: torch.dtype) -> bool:
+def _supports(dtype: torch.dtype) -> bool:
     if not torch.backends.mkldnn.is_available():
         return False
     return dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
