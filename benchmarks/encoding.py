@@ -1,10 +1,11 @@
 """From JPEG files to features, against the machine's matrix-product limit.
 
-python benchmarks/encoding.py FOLDER_OF_JPEGS [BACKBONE] [--compile] [--onnx]
+python benchmarks/encoding.py FOLDER_OF_JPEGS [BACKBONE] [--alone] [--cpu-time] [--compile] [--onnx]
 """
 
 import argparse
 import tempfile
+import time
 
 import torch
 from PIL import Image
@@ -25,11 +26,11 @@ def flops_per_image(visual):
     return len(visual.transformer.resblocks) * block + 2 * (tokens - 1) * visual.conv1.weight.numel()
 
 
-def product_rate(backbone, size=3072):
+def product_rate(backbone, clock, size=3072):
     """The best of torch's own product and a pre-packed one."""
     matrix = torch.randn(size, size).to(backbone.device, backbone.dtype)
     packed = FrozenLinear(matrix, matrix[0], backbone.device, backbone.dtype)
-    return 2 * size**3 / min(seconds(lambda p=p: p(matrix)[0, 0].item(), 10) for p in (packed, matrix.matmul))
+    return 2 * size**3 / min(seconds(lambda p=p: p(matrix)[0, 0].item(), 10, clock) for p in (packed, matrix.matmul))
 
 
 def onnx_tower(visual):
@@ -48,16 +49,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
     parser.add_argument("backbone", nargs="?", default="ViT-B/16")
+    parser.add_argument("--alone", action="store_true", help="time despur only")
+    parser.add_argument("--cpu-time", action="store_true", help="on one thread, by CPU time: for a busy machine")
     parser.add_argument("--compile", action="store_true", help="also time open_clip under torch.compile")
     parser.add_argument("--onnx", action="store_true", help="also time ONNX Runtime; needs onnxruntime and onnxscript")
     args = parser.parse_args()
+    if args.cpu_time:
+        torch.set_num_threads(1)
+    clock = time.process_time if args.cpu_time else time.perf_counter
     backbone, paths = load_backbone(args.backbone), find_images(args.folder)[:64]
-    encoder, rate = Encoder(backbone), product_rate(backbone)
+    encoder, rate = Encoder(backbone), product_rate(backbone, clock)
     limit = rate / flops_per_image(backbone.model.visual)
     print(f"Matrix product in {backbone.dtype}: {rate / 1e9:.0f} GFLOP/s, a limit of {limit:.1f} images/s")
 
     def show(name, encode, files):
-        speed = len(files) / seconds(lambda: encode(files), 2)
+        speed = len(files) / seconds(lambda: encode(files), 2, clock)
         print(f"| {name} | {speed:.1f} | {speed / limit:.0%} |", flush=True)
 
     def ours(files):
@@ -71,9 +77,10 @@ def main():
 
         return encode
 
-    stock = load_backbone(args.backbone).model.visual.to(backbone.device, backbone.dtype)
     show("despur", ours, paths)
-    show("open_clip, same precision", plain(stock), paths)
+    stock = load_backbone(args.backbone).model.visual.to(backbone.device, backbone.dtype)
+    if not args.alone:
+        show("open_clip, same precision", plain(stock), paths)
     if args.compile:
         with torch._inductor.config.patch(freezing=True):
             show("open_clip under torch.compile", plain(torch.compile(stock)), paths)
@@ -86,7 +93,8 @@ def main():
                 f"{folder}/{number}.jpg", quality=92
             )
         show("despur, 12-megapixel photos", ours, find_images(folder))
-        show("open_clip, 12-megapixel photos", plain(stock), find_images(folder)[:8])
+        if not args.alone:
+            show("open_clip, 12-megapixel photos", plain(stock), find_images(folder)[:8])
 
 
 if __name__ == "__main__":

@@ -11,13 +11,13 @@ from despur.backbone.weights import resolve_name
 N_CTX, BATCH_SIZE = 16, 32
 
 
-def seconds(work, repeats=1):
+def seconds(work, repeats=1, clock=time.perf_counter):
     """The shortest of some runs."""
     times = []
     for _ in range(repeats):
-        started = time.perf_counter()
+        started = clock()
         work()
-        times.append(time.perf_counter() - started)
+        times.append(clock() - started)
     return min(times)
 
 

@@ -10,8 +10,8 @@ Result = TypeVar("Result")
 
 _MOST_READERS = 8
 # A thread that spins for milliseconds, as these libraries' do by default, takes the core that the one it waits for
-# needs when the machine is busy. Some tens of microseconds still bridge the gap between two operations.
-_SHORT_SPINS = {"GOMP_SPINCOUNT": "2000", "KMP_BLOCKTIME": "1", "OPENBLAS_THREAD_TIMEOUT": "16"}
+# needs when the machine is busy. A fiftieth of that still bridges the gap between two operations.
+_SHORT_SPINS = {"GOMP_SPINCOUNT": "5000", "KMP_BLOCKTIME": "1", "OPENBLAS_THREAD_TIMEOUT": "16"}
 
 
 def spin_briefly() -> None:

@@ -20,7 +20,7 @@ _packing = Lock()
 def has_kernels_for(tensor: Tensor) -> bool:
     """Not in a graph that is being exported or compiled, which must hold public operators only."""
     is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    return not is_traced and tensor.is_cpu and torch.backends.mkldnn.enabled and _supports(tensor.dtype)
+    return not is_traced and tensor.is_cpu and bool(torch.backends.mkldnn.enabled) and _supports(tensor.dtype)
 
 
 def packed_linear(x: Tensor, weight: Tensor, bias: Tensor, activation: nn.Module | None = None) -> Tensor:

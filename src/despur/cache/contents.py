@@ -45,7 +45,7 @@ _SECONDS_UNTIL_ABANDONED = 24 * 3600
 
 def list_entries(root: Path) -> list[CacheEntry]:
     """The least recently used first."""
-    entries = []
+    entries: list[CacheEntry] = []
     for name, folder in FOLDERS.items():
         *above, own = folder.layout.split("/")
         entries += _files(root, name, [*above, f"{own}|{_PARTIAL}"])
