@@ -226,3 +226,16 @@ def test_groups_from_attributes_follow_the_runs_seed(run, monkeypatch):
     monkeypatch.setattr(experiment, "Images", lambda *parts: seeds.append(parts[-1]) or real(*parts))
     run("out", "GroupDRO", f"{GROUPED} {run.given} TRAINER.GROUPDRO.GROUPS attributes SEED 7")
     assert seeds == [7]
+
+
+def test_tensorboard_gets_the_losses_that_the_log_shows(run):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    folder = run("out", "SAS", f"{run.given} TRAIN.TRACKERS tensorboard")
+    events = EventAccumulator(str(folder / "curves/train")).Reload()
+    assert {"loss", "ce", "pse", "acc", "lr"} <= set(events.Tags()["scalars"])
+    last_epoch = [event.value for event in events.Scalars("loss") if event.step > 14]
+    logged = float(re.search(r"epoch \[3/3] batch \[7/7] loss (\S+)", log_of(folder))[1])
+    assert (len(last_epoch), sum(last_epoch) / 7) == (7, pytest.approx(logged, abs=1e-3))
+    with pytest.raises(DespurError, match="no tracker 'tensorbord'"):
+        run("other", pairs="TRAIN.TRACKERS tensorbord")

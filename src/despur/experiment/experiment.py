@@ -33,6 +33,7 @@ from despur.shortcuts.images import Images
 from despur.shortcuts.search import Requests, Shortcuts, find_shortcuts, with_edits
 from despur.shortcuts.suspect import from_texts
 from despur.training.logistic import fit_plain_probe
+from despur.training.trackers import tracker_classes
 
 CORE, NONCORE, SPURIOUS = "core_attrs.json", "noncore_attrs.json", "spurious_attrs.json"
 PSEUDO, GROUPS, MODEL, TRAINING = "pseudo_imgs", "groups.csv", "model", "training"
@@ -52,6 +53,7 @@ class Experiment:
     def __post_init__(self) -> None:
         settings = self.settings
         _ = settings.learner_settings, settings.optim_settings(1), settings.group_dro_settings
+        tracker_classes(settings.tracker or ())
 
     @cached_property
     def loaded(self) -> Dataset:

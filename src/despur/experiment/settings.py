@@ -118,6 +118,9 @@ class Settings(Options):
     )
     erm_epochs: int = _option(0, "steps", "Of the plain training that blur-flip looks at. 0: as the main one.", ge=0)
     erm_lr: float = _option(0.0, "steps", "Its learning rate. 0: as the main one.", ge=0)
+    tracker: _Texts = _option(
+        None, "steps", "Send the training curves to tensorboard, wandb or the like. May be repeated."
+    )
     workers: int = _option(4, "steps", "Threads that load batches ahead of a GPU.", ge=0)
 
     @model_validator(mode="after")

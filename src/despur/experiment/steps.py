@@ -29,6 +29,7 @@ from despur.training.group_dro import GroupDROLoss
 from despur.training.head_fit import Recipe, balancing_weights, swap_share
 from despur.training.optimiser import Optimiser
 from despur.training.sampling import balanced_weights
+from despur.training.trackers import tracking
 
 PLAIN_ERM = Recipe(even_classes=False)
 _DEFAULT_IMAGES_SEEN, _MOST_DEFAULT_EPOCHS = 600 * 32, 50
@@ -61,7 +62,8 @@ def train_by_steps(treatments: Treatments, recipe: Recipe, name: str = "") -> tu
         return classifier_of(experiment), []
     phase = build_phase(treatments, recipe, name)
     checkpoints = experiment.host.checkpoints(experiment.out, phase)
-    experiment.host.loop(checkpoints)
+    with tracking(experiment.settings.tracker or (), experiment.out, name) as phase.track:
+        experiment.host.loop(checkpoints)
     checkpoints.restore_best()
     return classifier_of(experiment), phase.losses
 

@@ -12,6 +12,9 @@ from despur.learners.base import Learner
 from despur.learners.objective import Objective
 from despur.training.batches import Batches
 from despur.training.optimiser import Optimiser
+from despur.training.trackers import Track
+
+_POINTS_AN_EPOCH = 20
 
 
 @dataclass
@@ -26,17 +29,22 @@ class Phase:
     validate: Callable[[], float | None] = lambda: None
     best_result: float = -math.inf
     losses: list[float] = field(default_factory=list)  # each epoch's mean
+    track: Track = lambda values, step: None
 
     def __post_init__(self) -> None:
-        self._step_losses: list[Tensor] = []
-        self.objective.register_forward_hook(lambda _, __, terms: self._step_losses.append(terms["loss"].detach()))
+        self._steps: list[dict[str, Tensor]] = []  # of this epoch, left on the device until it ends
+        self.objective.register_forward_hook(
+            lambda _, __, terms: self._steps.append({name: term.detach() for name, term in terms.items()})
+        )
 
     def end_epoch(self, done: int) -> float | None:
         """Returns the figure on validation images, if there is one."""
-        self.losses += [float(torch.stack(self._step_losses).mean())] if self._step_losses else []
-        self._step_losses.clear()
+        if self._steps:
+            self._note_curves(first_step=(done - 1) * len(self.batches))
         self.learner.end_epoch(done, self.optimiser.settings.max_epoch)
-        return self.validate()
+        if (result := self.validate()) is not None:
+            self.track({"validation": result}, done * len(self.batches))
+        return result
 
     @property
     def learner(self) -> Learner:
@@ -61,3 +69,12 @@ class Phase:
         if self.objective.group_loss is not None:
             self.objective.group_loss.load_state_dict(state["group_loss"])
         self.best_result, self.losses = state["best_result"], state.get("losses", [])
+
+    def _note_curves(self, first_step: int) -> None:
+        names, rate = list(self._steps[0]), self.optimiser.torch.param_groups[0]["lr"]
+        table = torch.stack([torch.stack([step[name] for step in self._steps]).float() for name in names], 1).cpu()
+        self._steps.clear()
+        self.losses.append(float(table[:, names.index("loss")].mean()))
+        for steps in torch.arange(len(table)).chunk(_POINTS_AN_EPOCH):
+            means = dict(zip(names, table[steps].mean(0).tolist(), strict=True))
+            self.track(means | {"lr": rate}, first_step + int(steps[-1]) + 1)

@@ -22,9 +22,13 @@ def flatten(tree: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def find_config(name: str, trainer: str = "SAS") -> Path:
-    """A file, a path under `configs/` that comes with despur, or the name of one of the trainers' files there."""
+def find_config(name: str | None, trainer: str = "SAS") -> Path:
+    """A file, a path under `configs/` that comes with despur, or the name of one of the trainers' files there.
+
+    With no name, the trainer's published settings, or else those of the recipe.
+    """
     configs = shipped("configs")
+    name = name or ("vit_b16" if (configs / "trainers" / trainer / "vit_b16.yaml").is_file() else "vit_b16_ep25")
     named = [configs / "trainers" / folder / f"{name}.yaml" for folder in (trainer, "SAS", "CoOp")]
     for path in (Path(name).expanduser(), configs.parent / name, *named):
         if path.is_file():

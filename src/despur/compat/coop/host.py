@@ -149,6 +149,11 @@ class CoOpHost(Host):
             self._record["loaded weights"] = digest(path)
 
     @property
+    def uses_descriptions(self) -> bool:
+        learner = self.experiment.learner
+        return any(learner.task.descriptions.values()) and getattr(learner.settings, "describe_classes", False)
+
+    @property
     def classifier(self) -> Classifier:
         return replace(self.experiment.trained or classifier_of(self.experiment), batch_size=self.job.test_batch_size)
 

@@ -17,6 +17,7 @@ _SETTINGS = {
     "DATALOADER.NUM_WORKERS": ("workers", 4),
     "INPUT.CACHED_VIEWS": ("cached_views", 4),
     "INPUT.CACHE_LIMIT_GB": ("cache_limit_gb", 20.0),
+    "TRAIN.TRACKERS": ("tracker", None),
     "TEST.FINAL_MODEL": ("final_model", "last_step"),
     "TRAINER.BLURFLIP.ERM_EPOCHS": ("erm_epochs", 0),
     "TRAINER.BLURFLIP.ERM_LR": ("erm_lr", 0.0),

@@ -45,6 +45,8 @@ def run_command(arguments: Namespace) -> None:
 def train(host: CoOpHost, log: Log) -> None:
     host.check_training()
     with host.running(log):
+        sas, descriptions = ("with" if each else "without" for each in (host.job.sas_weight, host.uses_descriptions))
+        log(f"Learner: {host.config.title}, {sas} SAS, {descriptions} class descriptions")
         host.advance("train")
         host.log(MAPLE_END_OF_TRAINING)
         host.log(COOP_END_OF_TRAINING)

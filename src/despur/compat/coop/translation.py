@@ -14,7 +14,7 @@ from despur.learners.network import is_network
 
 # Trainers that treat whichever learner TRAINER.SAS.LEARNER names. Each of the others is a learner.
 METHODS = ("SAS", "BlurFlip", "GroupDRO")
-_PAPERS_SAS_WEIGHT = 2.0
+PAPERS_SAS_WEIGHT = 2.0
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,12 @@ class Config:
     values: dict[str, Any]  # of every key
     job: Job
     settings: Settings
+
+    @property
+    def title(self) -> str:
+        """The learner by the name that the papers use, with the method that weighs its groups."""
+        learner = self.settings.learner_class
+        return (learner.trainer or learner.name) + f", {self.job.trainer}" * (self.job.trainer in METHODS[1:])
 
     @property
     def learner_keys(self) -> list[str]:
@@ -90,7 +96,7 @@ def _resolved(values: dict[str, Any]) -> dict[str, Any]:
         raise DespurError(f"TRAINER.NAME is {values['TRAINER.NAME']!r}. Use one of {', '.join(known)}.")
     learner, weight = LEARNERS.find(known[trainer] or values["TRAINER.SAS.LEARNER"]), values["TRAINER.SAS.LAMBDA"]
     if weight is None or "training" in learner.cannot:
-        weight = _PAPERS_SAS_WEIGHT * (trainer == "SAS")
+        weight = PAPERS_SAS_WEIGHT * (trainer == "SAS")
     return {
         "TRAINER.NAME": trainer,
         "TRAINER.SAS.LEARNER": learner.name,
