@@ -59,7 +59,7 @@ def run_benchmark(grid: Grid, out: Path) -> str:
         for number, run in enumerate(runs, 1):
             job = run.config.job
             say(
-                f"Run {number} of {len(runs)}: {run.trainer_folder} on {job.dataset}, {job.shots} shots, seed {job.seed}"
+                f"Run {number}/{len(runs)}: {run.trainer_folder} on {job.dataset}, {job.shots} shots, seed {job.seed}"
             )
             variant, accuracies = _measure(run, grid.is_few_shot, out)
             results.setdefault(variant, []).append(accuracies)
