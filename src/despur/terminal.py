@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-_SECONDS_OF_SILENCE = 4.0
+_SECONDS_OF_SILENCE = 3.0  # short of five, since loading a library can hold up every thread for a while
 
 
 @dataclass(eq=False)
