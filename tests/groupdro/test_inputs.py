@@ -91,6 +91,11 @@ def test_loader_hooks_shape_loaders_that_share_no_row():
     assert not {float(x[0]) for x, _, _ in train.dataset} & {float(x[0]) for x, _, _ in val.dataset}
 
 
+def test_a_loader_factory_is_asked_on_each_pass():
+    once = detector(loader_factory=lambda request: iter(DataLoader(request.dataset, request.batch_size)))
+    assert final(once.fit_with_val(X[:600], Y[:600], G[:600], X[600:], Y[600:], G[600:]))["avg_acc"] > 0.8
+
+
 def test_a_cell_that_the_first_pass_missed_is_passed_over():
     class Sampling(Stream):
         def __iter__(self):

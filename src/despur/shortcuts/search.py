@@ -109,7 +109,7 @@ def _restyles_the_same(link: Link, links: list[Link]) -> bool:
     )
 
 
-def _gather(images: Images, requests: Requests) -> tuple[list[Suspect], list[Unchecked]]:
+def _gather(images: Images, requests: Requests) -> list[Suspect | Unchecked]:
     found = [*registered_suspects(images), *requests.others]
     asked = {loose(text): text for text in requests.suspects}
     built_in = {loose(each.name) for each in found if isinstance(each, Suspect)}

@@ -25,11 +25,8 @@ class StackedHeads(nn.Module):
         self.count, self.hidden, self.dropout = count, hidden, dropout
         self.register_buffer("scale", scale)
         self.register_buffer("shift", shift)
-        start = (
-            torch.randn(hidden, len(scale)) / math.sqrt(3 * SQUARED_LENGTH)
-            if hidden
-            else torch.zeros(classes, len(scale))
-        )
+        shape = hidden or classes, len(scale)
+        start = torch.randn(shape) / math.sqrt(3 * SQUARED_LENGTH) if hidden else torch.zeros(shape)
         self.weight = nn.Parameter(start.repeat(count, 1))  # head after head
         self.bias = nn.Parameter(torch.zeros(len(self.weight), 1))
         if hidden:

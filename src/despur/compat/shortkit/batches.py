@@ -36,21 +36,20 @@ def from_loaders(train: Iterable[Any], val: Iterable[Any], config: GroupDROConfi
 
 def from_datasets(train: Any, val: Any, config: GroupDROConfig) -> tuple[Schema, FoldBatches]:
     """Each is `Rows` or a dataset. `val` may be None, unless `train` is iterable."""
-    if isinstance(val, Rows) and not config.has_loader_hooks:
-        val = val.chunks()
-    elif val is not None:
-        val = config.loader("val", val)
     if isinstance(train, IterableDataset):
         if val is None:
             raise DespurError("An iterable dataset cannot be split. Pass val_dataset as well.")
-        return from_loaders(config.loader("train", train), val, config)
+        return from_loaders(config.loader("train", train), config.loader("val", val), config)
+
+    def validation() -> Iterable[Any]:
+        return val.chunks() if isinstance(val, Rows) and not config.has_loader_hooks else config.loader("val", val)
 
     # Filled in place: small tensors kept from each batch would stop the batches' memory from being reused.
     builder, cells = SchemaBuilder(), torch.empty(len(train), dtype=torch.long)
     chunks = torch.arange(len(train)).split(ROWS_AT_ONCE) if len(train) else ()
     for chunk, rows in zip(chunks, _read(train, chunks, config), strict=True):
         cells[chunk] = builder.add(rows)
-    schema = builder.finish(val)
+    schema = builder.finish(None if val is None else validation())
     groups = schema.groups_of[cells]
     folds = _draw_folds(cells, schema, config) if val is None else torch.full_like(cells, ALWAYS_TRAINED)
     fold_count, held = max(int(folds.max()) + 1, 1), (folds != ALWAYS_TRAINED).nonzero()[:, 0]
@@ -73,7 +72,7 @@ def from_datasets(train: Any, val: Any, config: GroupDROConfig) -> tuple[Schema,
     return schema, FoldBatches(
         schema,
         lambda: batches(used[draw_rows(weights)], "train"),
-        lambda: batches(held, "val") if val is None else stream(val, schema, "val"),
+        lambda: batches(held, "val") if val is None else stream(validation(), schema, "val"),
         counts,
         is_balanced,
         config.batch_size,
@@ -104,10 +103,7 @@ def _draw_folds(cells: Tensor, schema: Schema, config: GroupDROConfig) -> Tensor
     if fold_count == _MAX_FOLDS:
         fraction = max(fraction, min(wanted, 1) / _MAX_FOLDS)
     places = places_in_class(cells) + torch.rand(len(sizes), dtype=torch.float64)[cells]
-    folds, labels, groups = (
-        (places / sizes[cells] / fraction).long(),
-        schema.labels_of[cells],
-        schema.groups_of[cells],
-    )
+    folds = (places / sizes[cells] / fraction).long()
+    labels, groups = schema.labels_of[cells], schema.groups_of[cells]
     alone = (groups.bincount()[groups] == 1) | (labels.bincount()[labels] == 1)
     return folds.masked_fill((folds >= fold_count) | alone, ALWAYS_TRAINED)

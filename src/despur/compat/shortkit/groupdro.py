@@ -105,14 +105,13 @@ def _train(schema: Schema, batches: FoldBatches, config: GroupDROConfig) -> tupl
     folds, classes = len(batches.group_counts), len(schema.classes)
     heads = StackedHeads(2 * folds, schema.scale, schema.shift, classes, config.hidden_dim, config.dropout)
     method = CrossFit(heads, batches, config)
+    optimiser = Optimiser(method, config.optimiser_settings)
     with progress("GroupDRO epochs", config.n_epochs) as advance:
 
         def after_epoch(done: int) -> None:
             method.end_epoch()
             advance(1)
 
-        fit(
-            method, batches, Optimiser(method, config.optimiser_settings), 0, after_epoch, lambda line: None, alone=True
-        )
+        fit(method, batches, optimiser, after_epoch=after_epoch, log=lambda line: None, alone=True)
     heads.load_state_dict(method.best_state)
     return heads.averaged(folds), build_results(method, schema, config)
