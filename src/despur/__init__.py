@@ -26,6 +26,7 @@ _HOMES = {
     "audit": "despur.experiment.audit",
     "demo": "despur.experiment.demo",
     "detect_blur_flips": "despur.shortcuts.groups.blur_flip",
+    "export": "despur.experiment.export",
     "generate_linear_shortcut": "despur.compat.shortkit.synthetic",
     "load": "despur.experiment.saved_model",
     "register_learner": "despur.learners.base",

@@ -12,12 +12,12 @@ from despur.errors import DespurError
 _CHECKOUT = Path(__file__).parents[2]
 
 
-def import_extra(package: str) -> ModuleType:
-    """Each extra in pyproject.toml is named after its package."""
+def import_extra(package: str, extra: str | None = None) -> ModuleType:
+    """`extra` is its name in pyproject.toml, if that is not the package's."""
     try:
         return importlib.import_module(package)
     except ModuleNotFoundError as error:
-        raise DespurError(f"The {error.name} package is not installed. {_remedy(package)}") from None
+        raise DespurError(f"The {error.name} package is not installed. {_remedy(extra or package)}") from None
 
 
 def model_cache_key(model: str, *inputs: object) -> str:

@@ -7,6 +7,7 @@ from despur.cli.benchmark import benchmark
 from despur.cli.cache import cache
 from despur.cli.data import check
 from despur.cli.embeddings import embeddings
+from despur.cli.export import export
 from despur.cli.predict import ManyClasses, predict
 from despur.cli.run import demo, run, scan, stage_command
 from despur.errors import plain_errors
@@ -22,7 +23,7 @@ app.command()(demo)
 app.command("scan")(scan)
 app.command("run")(run)
 app.command(cls=ManyClasses)(predict)
-for command in (audit, embeddings, benchmark, cache):
+for command in (export, audit, embeddings, benchmark, cache):
     app.command()(command)
 for stage in STAGES:
     app.command(stage, rich_help_panel="One stage of a run, after any earlier ones that are out of date")(

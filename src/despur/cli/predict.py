@@ -9,6 +9,10 @@ from typer.core import TyperCommand
 
 from despur.terminal import printable, say
 
+RunArgument = Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `run` or sas_train.py wrote.")]
+MovedBackbone = Annotated[str | None, typer.Option(help="Where the backbone's weights are, if they moved.")]
+MovedObjectBackbone = Annotated[str | None, typer.Option(help="Likewise, for the object backbone.")]
+
 
 class ManyClasses(TyperCommand):
     """Lets `--classes A B` stand for `--classes A --classes B`."""
@@ -25,14 +29,15 @@ class ManyClasses(TyperCommand):
 
 
 def predict(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folder that `run` or sas_train.py wrote.")],
+    folder: RunArgument,
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE_OR_FOLDER...")],
     out: Annotated[Path | None, typer.Option(help="A CSV file to write. Without it, the table is printed.")] = None,
     top_k: Annotated[int, typer.Option(min=1, help="Rows for each image, likeliest label first.")] = 1,
     classes: Annotated[list[str] | None, typer.Option(help="Choose among these classes, trained or new.")] = None,
-    backbone: Annotated[str | None, typer.Option(help="Where the backbone's weights are, if they moved.")] = None,
-    object_backbone: Annotated[str | None, typer.Option(help="Likewise, for the object backbone.")] = None,
+    backbone: MovedBackbone = None,
+    object_backbone: MovedObjectBackbone = None,
     device: Annotated[str | None, typer.Option(help="cpu, cuda or mps. The default is the fastest there is.")] = None,
+    precision: Annotated[str, typer.Option(help="auto, fp32, bf16 or fp16. An ONNX file computes in fp32.")] = "auto",
 ) -> None:
     """Classify images with a run's model."""
     from despur.data.tables import table_text, write_table
@@ -43,7 +48,7 @@ def predict(
     if out:
         outputs = Outputs(out.parent, "despur predict")
         outputs.check(out.name)
-    predictions = load(folder, backbone, device, object_backbone=object_backbone).predict(images, top_k, classes)
+    predictions = load(folder, backbone, device, precision, object_backbone).predict(images, top_k, classes)
     rows = [(path, label, round(confidence, 4)) for path, label, confidence in predictions]
     if out:
         with outputs.writing() as into:

@@ -9,6 +9,7 @@ from PIL import Image, UnidentifiedImageError
 
 from despur.data.decoding import decode, storage
 from despur.data.digests import remembered
+from despur.data.in_memory import InMemory
 from despur.data.scale import WHITE, Scale
 from despur.errors import DespurError
 from despur.extras import first_line
@@ -77,6 +78,8 @@ def _at_scale(digest: bytes, stored: bytes, scale: Scale) -> bytes:
 
 def open_image(path: str | Path, min_side: int | None = None) -> Image.Image:
     """The upright RGB picture. A large JPEG is decoded at reduced size, down to `min_side` pixels."""
+    if isinstance(path, InMemory):
+        return path.picture
     scale = scale_of(path)
     try:
         return scale.show(decode(path, min_side, deep_colour=not scale.as_format_1))

@@ -1,10 +1,10 @@
 """A trained classifier, and predicting with it."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import chain, groupby, islice
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,22 +13,22 @@ from despur.backbone.encoder import CENTRE, WHOLE, Encoder, Item
 from despur.backbone.object_views import ObjectBackbone
 from despur.backbone.views import View
 from despur.data.dataset import Dataset
-from despur.data.folders import absolute, by_extension, find_images
-from despur.data.images import scaled
+from despur.data.image_sources import image_sources
+from despur.data.in_memory import InMemory
 from despur.errors import DespurError
+from despur.experiment.classifier_module import ClassifierModule, ObjectLogits, WholeLogits
 from despur.learners.base import Learner
 from despur.learners.zero_shot import ZeroShot
 from despur.limits import MAX_CLASSES, check_count, check_text
 from despur.names import Spellings, name_to_words
 from despur.options import Options
-from despur.terminal import say
 from despur.training.parallel import gather_rows, my_share
 
 VIEWS: dict[str, View] = {"whole": WHOLE, "centre": CENTRE}
 
 
 class Prediction(NamedTuple):
-    path: str
+    path: str  # of an image in memory, its place among those given: <image 0>
     label: str
     confidence: float
 
@@ -42,61 +42,68 @@ class ObjectHead:
     is_alone: bool  # the whole view adds nothing, and is not computed
 
     def logits(self, items: Sequence[Item]) -> Tensor:
-        rows = next(self.encoder.encode(items)) if len(items) == 1 else self.encoder.rows(items)[:]
+        is_cached = _is_worth_caching([path for path, _ in items])
+        rows = self.encoder.rows(items)[:] if is_cached else torch.cat(list(self.encoder.encode(items)))
         return self.encoder.backbone.split(rows).object @ self.weight.T
 
 
 @dataclass(frozen=True)
 class Classifier:
+    """It keeps its class vectors, so a learner that has trained further needs a new one."""
+
     learner: Learner
     view: str = "whole"
     on_object: ObjectHead | None = None
     batch_size: int = 64
     cache_limit_gb: float = 20.0
     is_shared: bool = False  # all processes of a distributed run ask about the same images, and share the work
+    temperature: float = 1.0  # logits are divided by it before they become confidences
+    _last_named: dict[tuple[str, ...], "Classifier"] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def class_names(self) -> tuple[str, ...]:
         return self.learner.task.dataset.class_names
 
-    def predict(
-        self, images: str | Path | Iterable[str | Path], top_k: int = 1, classes: Sequence[str] | None = None
-    ) -> list[Prediction]:
-        """The `top_k` likeliest labels of each image, best first. `images` are files or folders.
+    def predict(self, images: Any, top_k: int = 1, classes: Sequence[str] | None = None) -> list[Prediction]:
+        """The `top_k` likeliest labels of each image, best first.
 
-        `classes` narrows the choice. If one of them is new, all are judged by their names on the whole view, with what
-        was learned that does not belong to one class: the erasure, the prompts or the image tower's updates.
+        `images` are files, folders, PIL images or H×W×3 uint8 arrays, alone or in a list, or an N×3×H×W tensor from
+        0 to 1. `classes` narrows the choice. If one of them is new, all are judged by their names on the whole view,
+        with what was learned that does not belong to one class: the erasure, the prompts or the image tower's updates.
         """
         if top_k < 1:
             raise DespurError(f"top_k is {top_k}. Use 1 or more.")
-        paths = _image_paths([images] if isinstance(images, str | Path) else images)
         judge, names = self, self.class_names
         if classes:
             known = Spellings(names)
             names = tuple(dict.fromkeys(known.find(name) or name for name in classes))
-            judge = self if set(names) <= set(self.class_names) else self.for_classes(self._named(names))
+            judge = self if set(names) <= set(self.class_names) else self._for_names(names)
         numbers = {name: number for number, name in enumerate(judge.class_names)}
-        best = [
-            logits[:, [numbers[name] for name in names]].softmax(1).topk(min(top_k, len(names)))
-            for logits in judge.logits([scaled(path, self.learner.task.dataset.scale) for path in paths])
-        ]
-        chances, labels = (torch.cat(parts).tolist() for parts in zip(*best, strict=True))
-        return [
-            Prediction(path, names[label], chance)
-            for path, own_labels, own_chances in zip(paths, labels, chances, strict=True)
-            for label, chance in zip(own_labels, own_chances, strict=True)
-        ]
+        columns, predictions = [numbers[name] for name in names], list[Prediction]()
+        for paths in _runs(image_sources(images, self.learner.task.dataset.scale), self.batch_size):
+            best = (_likeliest(logits[:, columns], top_k, judge.temperature) for logits in judge.logits(paths))
+            for path, own in zip(paths, chain.from_iterable(best), strict=True):
+                predictions += [Prediction(str(path), names[label], chance) for label, chance in own]
+        return predictions
+
+    def module(self, probabilities: bool = False) -> ClassifierModule:
+        """From N×3×H×W RGB between 0 and 1 to calibrated logits. It is the caller's own, to move or to export."""
+        head, views = self.on_object, list[WholeLogits | ObjectLogits]()
+        if not (head and head.is_alone):
+            views.append(WholeLogits(self.learner, VIEWS[self.view], self._class_vectors))
+        if head:
+            views.append(ObjectLogits(head.encoder, head.weight, self._bias() if head.is_alone else torch.zeros(1)))
+        return ClassifierModule(views, self.class_names, self.temperature, probabilities)
 
     def labels(self, paths: Sequence[str], view: View | None = None) -> Tensor:
         return torch.cat([logits.argmax(1) for logits in self.logits(paths, view)])
 
     def logits(self, paths: Sequence[str], view: View | None = None) -> Iterator[Tensor]:
-        """In batches, on the CPU."""
+        """In batches, on the CPU, before the temperature."""
         head, classify = self.on_object, self.scorer()
         added = head.logits([(path, view or WHOLE) for path in paths]) if head else None
         if head and added is not None and head.is_alone:
-            blank = torch.zeros(1, self.learner.task.backbone.dim, device=self.learner.task.device)
-            yield from (added + classify(blank, 1).cpu()).split(self.batch_size)
+            yield from (added + self._bias()).split(self.batch_size)
             return
         for indices, inputs in self.input_batches(paths, view):
             logits = classify(inputs, len(indices)).cpu()
@@ -104,17 +111,15 @@ class Classifier:
 
     def input_batches(self, paths: Sequence[str], view: View | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         """In order: the indices of some paths, and this process's share of the learner's inputs."""
-        limit = self.cache_limit_gb if len(paths) > 1 else 0  # for one image, opening the cache takes longer
+        limit = self.cache_limit_gb if _is_worth_caching(paths) else 0
         inputs = self.learner.inputs([[(path, view or VIEWS[self.view])] for path in paths], limit)
         for indices in torch.arange(len(paths)).split(self.batch_size):
             loaded = inputs.load(my_share(indices) if self.is_shared else indices, 0, 0)
             yield indices, inputs.finish(loaded.to(self.learner.task.device))
 
     def scorer(self) -> Callable[[Tensor, int], Tensor]:
-        """From a share of a batch's inputs, and its size, to its logits. The text tower runs here, once."""
-        learner = self.learner.eval()
-        with torch.no_grad():
-            vectors = learner.class_vectors()
+        """From a share of a batch's inputs, and its size, to its logits."""
+        learner, vectors = self.learner.eval(), self._class_vectors
 
         @torch.no_grad()
         def classify(inputs: Tensor, total: int) -> Tensor:
@@ -132,7 +137,23 @@ class Classifier:
         learner = ZeroShot(task, Options()) if reason else type(own)(task, own.settings)
         kept = {name: each for name, each in own.state_dict().items() if name == "erasure" or not reason}
         learner.to(task.device).load_state_dict(kept)
-        return replace(self, learner=learner, on_object=None)
+        return replace(self, learner=learner, on_object=None, temperature=1.0)  # which was fitted to other classes
+
+    @cached_property
+    def _class_vectors(self) -> Tensor:
+        with torch.no_grad():
+            return self.learner.eval().class_vectors()
+
+    def _bias(self) -> Tensor:
+        """[1, classes]: the learner's logits for an image of which it sees nothing."""
+        task = self.learner.task
+        return self.scorer()(torch.zeros(1, task.backbone.dim, device=task.device), 1).cpu()
+
+    def _for_names(self, names: tuple[str, ...]) -> "Classifier":
+        if (judge := self._last_named.get(names)) is None:
+            self._last_named.clear()
+            judge = self._last_named[names] = self.for_classes(self._named(names))
+        return judge
 
     def _named(self, names: tuple[str, ...]) -> Dataset:
         check_count(len(names), MAX_CLASSES, "classes", "--classes")
@@ -144,18 +165,19 @@ class Classifier:
         return replace(dataset, class_names=names, class_words=words)
 
 
-def _image_paths(images: Iterable[str | Path]) -> list[str]:
-    paths, others = [], Counter[str]()
-    for given in images:
-        path = absolute(given)
-        if not path.exists():
-            raise DespurError(f"{given} does not exist. Give image files or folders of them.")
-        found = find_images(path, others) if path.is_dir() else [str(path)]
-        if not found:
-            raise DespurError(f"{given} holds no images. Give image files or folders of them.")
-        paths += found
-    if others:
-        say(f"Left out, because they are no images that despur reads: {by_extension(others)}.")
-    if not paths:
-        raise DespurError("No images were given. Give image files or folders of them.")
-    return paths
+def _likeliest(logits: Tensor, count: int, temperature: float) -> Iterator[Iterator[tuple[int, float]]]:
+    """For each image, its labels with their probabilities. Logits rank them, since probabilities can round alike."""
+    labels = logits.topk(min(count, logits.shape[1])).indices
+    return map(zip, labels.tolist(), (logits / temperature).softmax(1).gather(1, labels).tolist())
+
+
+def _runs(sources: Iterable[str], most_in_memory: int) -> Iterator[list[str]]:
+    """In order: files together, and pictures in memory a few at a time, so that a generator of them may be long."""
+    for is_in_memory, run in groupby(sources, lambda source: isinstance(source, InMemory)):
+        while part := list(islice(run, most_in_memory if is_in_memory else None)):
+            yield part
+
+
+def _is_worth_caching(paths: Sequence[str]) -> bool:
+    """For one image, opening the cache takes longer."""
+    return len(paths) > 1 and not any(isinstance(path, InMemory) for path in paths)

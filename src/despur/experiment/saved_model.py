@@ -1,5 +1,6 @@
 """The one format of a saved model: `model.json` and `model.safetensors`."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -46,6 +47,7 @@ def save_classifier(classifier: Classifier, folder: Path) -> None:
             "fingerprint": head.encoder.backbone.weights_fingerprint,
             "is_alone": head.is_alone,
         },
+        "temperature": classifier.temperature,
         "learner": learner.name,
         "learner_options": learner.settings.model_dump(mode="json"),
         "template": task.dataset.template,
@@ -105,9 +107,10 @@ def read_classifier(
                 raise DespurError(f"{folder} saw the object through other weights. Name them with --object-backbone.")
             on_object = ObjectHead(reader, state.pop(_OBJECT_WEIGHT), saved["is_alone"])
         learner.load_state_dict(state)
-        if description["view"] not in VIEWS:
+        temperature = description.get("temperature", 1.0)
+        if description["view"] not in VIEWS or not 0 < temperature < math.inf:
             raise damaged
-        return Classifier(learner, description["view"], on_object)
+        return Classifier(learner, description["view"], on_object, temperature=temperature)
     except (SafetensorError, RuntimeError, KeyError, TypeError, AttributeError, FileNotFoundError):
         raise damaged from None
 

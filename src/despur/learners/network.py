@@ -12,6 +12,7 @@ from timm.data import create_transform, resolve_model_data_config
 from torch import Tensor, nn
 
 from despur.backbone.encoder import Item
+from despur.backbone.frozen import computing_in
 from despur.data.images import open_image
 from despur.errors import DespurError
 from despur.learners.base import Learner, Task, register_learner
@@ -70,7 +71,7 @@ class Network(Learner):
         return self.weight
 
     def image_features(self, inputs: Tensor) -> Tensor:
-        with torch.autocast(inputs.device.type, self.task.dtype, enabled=self.task.dtype != torch.float32):
+        with computing_in(inputs.device, self.task.dtype):
             return self.body(inputs.contiguous(memory_format=torch.channels_last)).float()
 
     def logits(self, features: Tensor, class_vectors: Tensor) -> Tensor:

@@ -49,7 +49,7 @@ class Discriminant(nn.Module):
         """[images, classes]"""
         self._solved = self._solved or self._solve()
         weights, biases = self._solved
-        return features @ weights.T + biases
+        return features @ weights.to(features).T + biases.to(features)  # it may have moved since it was solved
 
     def _solve(self) -> tuple[Tensor, Tensor]:
         counts, sums, products = (tensor.cpu().double() for tensor in (self.counts, self.sums, self.products))
