@@ -18,10 +18,13 @@ from statistics import mean, stdev
 
 import natural
 import planted
+import torch
 
 import despur
 from despur.backbone import object_views
 from despur.experiment import experiment
+from despur.experiment.saved_model import read_classifier
+from despur.experiment.settings import Settings
 
 MODELS = ("zero-shot", "plain", "shielded")
 SHUFFLED = ("Waterbirds, 16 shots", "Wolves", "X-rays", "Office-Caltech", "Imagenette", "DTD", "CelebA, age by sex")
@@ -56,6 +59,22 @@ def write_dataset(folder, train, scored):
     return folder / "data.csv"
 
 
+def calibration_error(logits, labels, bins=15):
+    """Expected calibration error: how far confidence lies from accuracy, in bins of equal width."""
+    confidences, answers = logits.softmax(1).max(1)
+    places = (confidences * bins).long().clamp(max=bins - 1)
+    return float(places.bincount(confidences - (answers == labels).float()).abs().sum() / len(labels))
+
+
+def calibration_errors(table, folder, options):
+    """Of the saved model on the scored images: without its temperature, and with it."""
+    run = experiment.Experiment(table, folder, Settings(**options))  # its encoders find the run's cached features
+    classifier = read_classifier(folder / "model", run.task, lambda name: run.object_encoder)
+    logits = torch.cat(list(classifier.logits([sample.path for sample in run.dataset.test])))
+    labels = torch.tensor([sample.label for sample in run.dataset.test])
+    return [calibration_error(logits / temperature, labels) for temperature in (1, classifier.temperature)]
+
+
 def measure(photos, args, seed):
     options = {"seed": seed, "backbone": args.backbone, "object_backbone": args.object_backbone}
     with tempfile.TemporaryDirectory() as scratch:
@@ -65,6 +84,7 @@ def measure(photos, args, seed):
             return despur.scan(write_dataset(Path(scratch), train, []), **options).results
         table = write_dataset(Path(scratch, "data"), photos["train"], photos[args.scored])
         results = despur.run(table, Path(scratch, "run"), **options).results
+        results["calibration_errors"] = calibration_errors(table, Path(scratch, "run"), options)
     words = [(name, word) for finding in results["findings"] for name, own in finding["words"].items() for word in own]
     named = [
         any(name == said and part in word for said, word in words for part in parts)
@@ -83,6 +103,8 @@ def table_row(name, runs):
         )
         spread = f" ± {stdev(worst):.1f}" if model == "shielded" and len(runs) > 1 else ""
         cells.append(f"{mean(worst):.1f}{spread} / {mean(means):.1f}")
+    before, after = (100 * mean(errors) for errors in zip(*(run["calibration_errors"] for run in runs), strict=True))
+    cells.append(f"{before:.1f} → {after:.1f}")
     firsts = [
         f"{run['findings'][0]['suspect']}, {run['findings'][0]['grade']}" if run["findings"] else "none" for run in runs
     ]
@@ -117,7 +139,7 @@ def main():
     print(
         "| Set | Runs with a finding |"
         if args.table == "shuffled"
-        else "| Set | Zero-shot | Plain probe | despur | First finding |"
+        else "| Set | Zero-shot | Plain probe | despur | ECE | First finding |"
     )
     for name in filter(partial(re.search, args.sets), sets):
         runs = [measure(sets[name](args.data, seed), args, seed) for seed in args.seeds]

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from despur.experiment.calibration import calibrated
 from despur.experiment.classifier import Classifier, ObjectHead
 from despur.experiment.experiment import MODEL, TRAINING, Experiment
 from despur.experiment.plan import Plan, make_plan
@@ -26,14 +27,17 @@ def make_models(experiment: Experiment, into: Path) -> None:
     recipe = plan.shielded if plan else treatments.exact_recipe()
     train = train_by_steps if experiment.settings.is_stepped else _solve
     classifier, losses = train(treatments, recipe, "")
+    classifier = calibrated(classifier, experiment, plan.trials if plan else None, recipe)
     if plan:
         save_classifier(classifier, into / TRAINING / "shielded")
         plain, plain_losses = _solve(treatments, plan.plain, "")
         save_classifier(plain, into / TRAINING / "plain")
         curves = {model: curve for model, curve in (("plain", plain_losses), ("shielded", losses)) if curve}
         write_json(into / TRAINING / "training.json", _account(experiment, plan) | {"losses": curves})
-    experiment.trained = train(treatments, recipe, "refit")[0] if experiment.split.refit_on else classifier
-    save_classifier(experiment.trained, into / MODEL)
+    if experiment.split.refit_on:  # nothing is held out from the refit, so it takes the first fit's temperature
+        classifier = replace(train(treatments, recipe, "refit")[0], temperature=classifier.temperature)
+    experiment.trained = classifier
+    save_classifier(classifier, into / MODEL)
 
 
 def _solve(treatments: Treatments, recipe: Recipe, phase_name: str) -> tuple[Classifier, list[float]]:
