@@ -121,6 +121,7 @@ def _count_requests(out: Path, data: Path | None, options: dict[str, Any]) -> No
 
 def _summarise(content: "RunContent", out: Path, fail_on: str | None = None) -> None:
     from despur.report.verdict import confounded_warning, run_verdict
+    from despur.training.parallel import is_main
 
     verdict = run_verdict(content)
     lines = ["", verdict.headline, *verdict.sentences, *content.notices]
@@ -133,6 +134,7 @@ def _summarise(content: "RunContent", out: Path, fail_on: str | None = None) -> 
             for model in evaluation.models
         ]
     lines += ["", *(f"Saved: {choice['what']}." for choice in content.results.get("choices", ()))]
-    print("\n".join(map(printable, [*lines, f"Report: {out / 'report.html'}"])))
+    if is_main():
+        print("\n".join(map(printable, [*lines, f"Report: {out / 'report.html'}"])))
     if fail_on and any(each["grade"] in GRADES[GRADES.index(fail_on) :] for each in content.results["findings"]):
         raise typer.Exit(3)

@@ -28,7 +28,8 @@ def make_results(experiment: Experiment, into: Path) -> None:
     results: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "classes": dataset.class_names,
-        "training_images": len(experiment.split.trained),
+        "training_images": len(experiment.split.trained) + len(experiment.split.unseen),
+        "images_looked_at": len(experiment.split.trained),
         "findings": [
             summary_of(each, dataset.class_names, not experiment.is_scan and each in shortcuts.treated)
             for each in shortcuts.findings

@@ -1,6 +1,7 @@
 """What the stages of an experiment work on, each part loaded when it is first needed."""
 
 import hashlib
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,13 +16,15 @@ from despur.backbone.encoder import Encoder
 from despur.backbone.hardware import choose_device, choose_dtype
 from despur.backbone.object_views import ObjectBackbone, object_encoder_beside
 from despur.backbone.views import View
-from despur.data.dataset import Dataset
-from despur.data.images import picture_digest
+from despur.data.dataset import Dataset, Sample
+from despur.data.images import picture_digests
 from despur.data.load import load_dataset
+from despur.data.sampling import draw_shots
 from despur.errors import DespurError
 from despur.experiment.classifier import VIEWS, Classifier
 from despur.experiment.host import Host
 from despur.experiment.ownership import digest_of
+from despur.experiment.scan_sample import sample_size, scan_split
 from despur.experiment.settings import Settings
 from despur.experiment.splits import Split, split_dataset
 from despur.learners.base import Learner, Task
@@ -65,11 +68,11 @@ class Experiment:
     def split(self) -> Split:
         if isinstance(self.data, Split):
             return self.data
-        split = split_dataset(self.loaded, self.settings.shots, self.settings.seed)
         if self.is_scan:
-            # It has no model to score, so it holds nothing out. Test images only serve to compare the user's groups.
-            grouped = () if split.refit_on else tuple(sample for sample in split.dataset.test if sample.group)
-            return replace(split, dataset=replace(split.dataset, train=split.trained, test=grouped), refit_on=())
+            drawn = draw_shots(self.loaded, self.settings.shots, self.settings.seed)
+            size = sample_size(drawn, self.settings, self._images_of, self._digest)
+            return scan_split(drawn, size, self.settings.seed)
+        split = split_dataset(self.loaded, self.settings.shots, self.settings.seed)
         if not self.settings.uses_validation:
             return split
         if split.scored_as == "validation":
@@ -99,7 +102,7 @@ class Experiment:
         backbone = load_backbone(self.settings.chosen_backbone, self.settings.device, self.settings.precision)
         if self.searches:
             # A text's rounding depends on its batch. Fixed batches give one result, whichever stage a run starts at.
-            backbone.encode_texts(self.dataset.class_prompts)
+            backbone.encode_texts(self.loaded.class_prompts)
             attribute_vectors(backbone, list(load_vocabulary()))
         return Encoder(backbone)
 
@@ -131,7 +134,7 @@ class Experiment:
         """The training images, then any that are refitted on, or whose groups have to be inferred for scoring."""
         split, scored = self.split, self.dataset.test if self.is_reported else ()
         others = split.refit_on or (() if all(sample.group for sample in scored) else scored)
-        return Images(self.dataset, self.encoder, self.object_encoder, others, split.units, self.settings.seed)
+        return self._images_of(split, others)
 
     @cached_property
     def features(self) -> Tensor:
@@ -143,16 +146,24 @@ class Experiment:
     @cached_property
     def training_digest(self) -> str:
         """Changes with the images, their labels, the split and the weights, and not with where the dataset lies."""
-        content, dataset = hashlib.sha256(), self.dataset
-        for sample, unit in zip(self.split.trained, self.split.units, strict=True):
-            facts = dataset.relative(sample.path), sample.label, sample.columns, unit
-            content.update(picture_digest(sample.path) + ascii(facts).encode())
-        weights = [str(self.task.dtype), self.settings.view]
+        split = self.split
+        return digest_of([self._digest(split.trained + split.unseen), len(self.dataset.train), split.units])
+
+    def _digest(self, samples: Sequence[Sample]) -> str:
+        content, dataset = hashlib.sha256(), self.loaded
+        for sample, picture in zip(samples, picture_digests([sample.path for sample in samples]), strict=True):
+            facts = dataset.relative(sample.path), sample.label, sample.columns, sample.subject
+            content.update(picture + ascii(facts).encode())
+        weights = [str(choose_dtype(choose_device(self.settings.device), self.settings.precision)), self.settings.view]
         if self.probes or self.settings.learner_class.frozen_towers:
             weights += [self.encoder.backbone.fingerprint, self.encoder.backbone.text_fingerprint]
         weights += [self.object_encoder.backbone.fingerprint] if self.object_encoder else []
         classes = dataset.class_names, dataset.class_prompts
-        return digest_of([content.hexdigest(), len(dataset.train), classes, dataset.columns, weights])
+        return digest_of([content.hexdigest(), classes, dataset.columns, weights])
+
+    def _images_of(self, split: Split, others: Sequence[Sample] = ()) -> Images:
+        encoders = self.encoder, self.object_encoder
+        return Images(split.dataset, *encoders, others, split.units, self.settings.seed, split.unseen)
 
     def given_attributes(self, path: Path | None) -> Attributes | None:
         return read_attributes(path, self.dataset.class_names) if path else None

@@ -1,5 +1,6 @@
 """A run and a scan: the stages with a report at their end."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +19,7 @@ from despur.experiment.stages import run_stages
 from despur.report.content import RunContent
 from despur.report.run import write_report
 from despur.terminal import say
+from despur.training.parallel import from_main, is_main, process_group
 
 # Naming one of the first drops the earlier settings that start with one of the second.
 _SOURCES = {
@@ -51,8 +53,8 @@ def run(data: Any, out: str | Path, **options: Any) -> RunResult:
 def scan(data: Any, out: str | Path | None = None, **options: Any) -> RunResult:
     """Find and grade the shortcuts in `data`, and train nothing. Without `out`, no folder is left."""
     if out is None:
-        with TemporaryDirectory() as scratch:
-            return replace(scan(data, scratch, **options), folder=None)
+        with TemporaryDirectory() as scratch, process_group(options.get("device") != "cpu"):
+            return replace(scan(data, from_main(scratch), **options), folder=None)
     if "train" in read_record(absolute(out))["stages"]:
         raise DespurError(f"{out} holds a run, whose scores a scan would replace. Choose another folder for --out.")
     return _result(Experiment(data, absolute(out), Settings(**options), is_scan=True))
@@ -87,22 +89,31 @@ def stage_experiment(out: str | Path, data: Any, options: dict[str, Any]) -> Exp
 
 
 def _advance(experiment: Experiment, last: str) -> RunContent | None:
+    with process_group(experiment.settings.device != "cpu"):
+        return _advance_together(experiment, last)
+
+
+def _advance_together(experiment: Experiment, last: str) -> RunContent | None:
     out, source = experiment.out, data_path(experiment.data)
     if any(sample.path.startswith(str(out / "_")[:-1]) for sample in experiment.loaded.train):
         raise DespurError(f"{out} holds the dataset's images. Choose another folder for --out.")
-    for notice in filter(None, [*experiment.dataset.notices, words_notice(experiment.dataset)]):
+    for notice in filter(None, [*experiment.loaded.notices, words_notice(experiment.loaded)]):
         say(notice)
-    with locked(out):
+    with locked(out) if is_main() else nullcontext():
         folder = RunFolder(out)
         if folder.record["stages"] and not folder.record["settings"]:
             raise DespurError(f"{out} holds a run of sas_train.py. Choose another folder for --out.")
+        for notice in experiment.split.notices:
+            say(notice)
         settings = experiment.settings.as_json()
         folder.record.update(data=source and str(source), settings=settings, is_scan=experiment.is_scan)
-        folder.save()
+        if is_main():
+            folder.save()
         run_stages(experiment, folder, last)
         if last != "report":
             return None
         content = run_content(experiment)
-        inputs = [folder.record["stages"]["evaluate"]["inputs"], content.command]
-        folder.update("report", inputs, [REPORT], lambda into: write_report(into / REPORT, content), editable=False)
+        if is_main():
+            inputs = [folder.record["stages"]["evaluate"]["inputs"], content.command]
+            folder.update("report", inputs, [REPORT], lambda into: write_report(into / REPORT, content), editable=False)
         return content

@@ -55,6 +55,7 @@ class Settings(Options):
     )
     subject: str | None = _option(None, "data", "The column whose images must stay together, such as a patient's id.")
     shots: int | None = _option(None, "data", "Train on this many images a class.", ge=1)
+    all: bool = _option(False, "data", "Have a scan look at every image, and not at a sample of a large set.")
     seed: int = _option(0, "data", "Decides which images are held out, drawn and swapped.", ge=0, le=2**32)
     words: _File | None = _option(None, "data", "A file that gives words for classes such as 0 or n0144.")
     device: Annotated[str, BeforeValidator(str)] | None = _option(

@@ -8,7 +8,6 @@ from despur.copies.search import near_copies
 from despur.data.dataset import Dataset, Sample
 from despur.data.overlap import Units, find_units, unseen
 from despur.data.sampling import draw_shots
-from despur.terminal import say
 
 _HELD_OUT_SHARE = 0.2
 _MOST_SPARE_SCORED = 200
@@ -23,6 +22,7 @@ class Split:
     refit_on: Samples  # held-out images, which join the training images for the saved model
     notices: tuple[str, ...]
     units: tuple[int, ...]  # for each of `trained`: copies and one subject's images share a number, and a fold
+    unseen: Samples = ()  # training images that a scan's sample leaves out
 
     @property
     def trained(self) -> Samples:
@@ -58,8 +58,6 @@ def split_dataset(dataset: Dataset, shots: int | None, seed: int) -> Split:
             f"{len(numbers):,} count as {len(set(numbers)):,}. No split parts those that belong together."
         )
     notices += units.notices
-    for notice in notices:
-        say(notice)
     return Split(replace(dataset, train=train, val=(), test=scored), scored_as, refit_on, tuple(notices), numbers)
 
 

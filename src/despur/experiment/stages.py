@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from despur.data.folders import find_images
-from despur.data.images import content_digest, picture_digest
+from despur.data.images import content_digest, picture_digests
 from despur.experiment import discovery
 from despur.experiment.evaluate import make_results
 from despur.experiment.experiment import (
@@ -133,10 +133,15 @@ def _stage(experiment: Experiment, folder: RunFolder, name: str) -> Stage:
         partial(make_results, experiment),
         [RESULTS, EVIDENCE, PREDICTIONS],
         [*findings, out / TRAINING],
-        lambda: [search, facts, [each.group for each in trained], _contents(experiment, "test")],
+        lambda: [
+            search,
+            facts,
+            [each.group for each in trained + experiment.split.unseen],
+            _contents(experiment, "test"),
+        ],
     )
 
 
 def _contents(experiment: Experiment, split: str) -> object:
-    is_used = split == "test" or experiment.settings.uses_validation
-    return [(each, picture_digest(each.path)) for each in experiment.dataset.splits[split] if is_used]
+    samples = experiment.dataset.splits[split] if split == "test" or experiment.settings.uses_validation else ()
+    return samples, picture_digests([sample.path for sample in samples])

@@ -1,7 +1,7 @@
 """The images under study, with their views. Each view is encoded when it is first needed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle
 
@@ -33,6 +33,7 @@ class Images:
     others: Sequence[Sample] = ()
     units: Sequence[int] | None = None  # of the training images: copies and one subject's images share a number
     seed: int = 0
+    unseen: Sequence[Sample] = ()  # further training images, which are not encoded. There are then no `others`.
 
     @property
     def backbone(self) -> Backbone:
@@ -41,6 +42,18 @@ class Images:
     @property
     def classes(self) -> int:
         return len(self.dataset.class_names)
+
+    @cached_property
+    def with_unseen(self) -> "Images":
+        """For a source that needs no view, and so can afford every image. Its first rows are these."""
+        if not self.unseen:
+            return self
+        units, first = self._units.tolist(), int(self._units.max()) + 1
+        subjects = {sample.subject: unit for sample, unit in zip(self.dataset.train, units, strict=True)}
+        for unit, sample in enumerate(self.unseen, first):
+            units.append(subjects.setdefault(sample.subject, unit) if sample.subject else unit)
+        dataset = replace(self.dataset, train=(*self.dataset.train, *self.unseen))
+        return replace(self, dataset=dataset, units=units, unseen=())
 
     @cached_property
     def samples(self) -> list[Sample]:

@@ -94,7 +94,9 @@ def beside_the_class(link: Link, labels: Tensor) -> Link | None:
     if counts.any(1).sum() < 2:
         return None
     # Its words' directions would take those classes with them, if they were erased.
-    suspect = replace(suspect, values=suspect.values.masked_fill(is_part[labels], UNKNOWN), directions=None)
+    suspect = replace(
+        suspect, values=suspect.values.masked_fill(is_part[labels[: len(suspect.values)]], UNKNOWN), directions=None
+    )
     return Link(suspect, counts, link.cells & ~is_part[:, None])
 
 
@@ -129,6 +131,7 @@ def joint_contexts(links: Sequence[Link], labels: Tensor) -> tuple[Tensor, list[
 
 
 def count_table(suspect: Suspect, labels: Tensor, rows: Tensor, classes: int) -> Tensor:
+    rows = rows[rows < len(suspect.values)]  # one that needs a view has no values for unseen images
     rows, width = rows[suspect.values[rows] != UNKNOWN], len(suspect.value_names)
     return (labels[rows] * width + suspect.values[rows]).bincount(minlength=classes * width).view(classes, width)
 

@@ -80,9 +80,9 @@ def _test_all(gathered: list[Suspect | Unchecked], images: Images, requests: Req
     say(f"Testing {len(suspects):,} suspects")
 
     def grade(tried: list[Suspect]) -> list[Finding]:
-        links = []
-        for link in find_links(tried, images.labels, images.is_independent.nonzero()[:, 0], images.classes):
-            beside = beside_the_class(link, images.all_labels)
+        links, every = [], images.with_unseen
+        for link in find_links(tried, every.labels, every.is_independent.nonzero()[:, 0], images.classes):
+            beside = beside_the_class(link, every.all_labels)
             if beside and (seen := really_seen(beside)):
                 links.append(seen)
             elif beside is not link:

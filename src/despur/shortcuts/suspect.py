@@ -96,7 +96,7 @@ def from_measure(
 
 
 def check_one_for_each(name: str, values: Tensor, images: Images) -> None:
-    if values.shape != (len(images.paths),):
+    if values.shape not in ((len(images.paths),), (len(images.with_unseen.paths),)):
         raise DespurError(
             f"The suspect {name!r} has values of the shape {list(values.shape)}. "
             f"Give one for each of the {len(images.paths):,} `images.paths`."

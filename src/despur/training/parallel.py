@@ -4,6 +4,7 @@ Each process encodes its share of the rows. All then gather the rows and take th
 keeps losses that are not means over images (SAS, GroupDRO) exact. With one process, everything here does nothing.
 """
 
+import atexit
 import math
 import os
 from collections.abc import Iterator
@@ -19,16 +20,14 @@ Value = TypeVar("Value")
 @contextmanager
 def process_group(use_cuda: bool = True) -> Iterator[None]:
     """Join the processes that `accelerate launch` or `torchrun` started, each on its own GPU if there are any."""
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or distributed.is_initialized():
-        yield
-        return
-    from accelerate import PartialState
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1 and not distributed.is_initialized():
+        from accelerate import PartialState
 
-    state = PartialState(cpu=not (use_cuda and torch.cuda.is_available()))
+        # The group lasts as long as the program, since it cannot be joined a second time.
+        atexit.register(PartialState(cpu=not (use_cuda and torch.cuda.is_available())).destroy_process_group)
     yield
     # A process that exits straight after an exchange can abort, while gloo's thread still holds the tensors.
     wait_for_all()
-    state.destroy_process_group()
 
 
 def process_count() -> int:

@@ -2,14 +2,14 @@
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from despur.compat.coop.data import benchmark_named
 from despur.compat.coop.translation import Config, trainers
 from despur.data.dataset import Dataset, Sample
-from despur.data.images import picture_digest
+from despur.data.images import picture_digests
 from despur.errors import DespurError
 from despur.experiment.changes import changing
 from despur.experiment.checkpoint_files import best_checkpoint, saved_epochs
@@ -46,9 +46,10 @@ def migrated(record: Record) -> Record:
     return record
 
 
-def images_digest(dataset: Dataset, samples: Iterable[Sample]) -> str:
+def images_digest(dataset: Dataset, samples: Sequence[Sample]) -> str:
     """Of what the files hold and what their classes are called, wherever they lie."""
-    images = [(picture_digest(sample.path).hex(), sample.label, sample.group) for sample in samples]
+    pictures = zip(picture_digests([sample.path for sample in samples]), samples, strict=True)
+    images = [(picture.hex(), sample.label, sample.group) for picture, sample in pictures]
     return digest_of([dataset.class_prompts, images])
 
 

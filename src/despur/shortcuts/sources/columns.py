@@ -20,11 +20,13 @@ _LABEL_HEADING = re.compile(r"\b(labels?|class(es)?|target|category|y)\b")
 
 
 def table_columns(images: Images) -> Iterator[Suspect | Unchecked]:
+    images = images.with_unseen
     for place, heading in enumerate(images.dataset.columns):
         yield from_column(heading, SOURCE, [sample.columns[place] for sample in images.samples], images)
 
 
 def group_column(images: Images) -> Iterator[Suspect]:
+    images = images.with_unseen
     if any(sample.group for sample in images.dataset.train):
         yield from_texts(
             "group", SOURCE, [sample.group or "" for sample in images.samples], exact=True, verdict_only=True

@@ -19,6 +19,7 @@ _MODES = {"L": "greyscale", "LA": "greyscale", "1": "black and white", "P": "pal
 
 
 def file_facts(images: Images) -> Iterator[Suspect | Unchecked]:
+    images = images.with_unseen
     lost = ("JPEG quality", "file format", "camera") if any(map(is_from_pixels, images.paths)) else ()
     why = "Images were given as pixels, which do not say. Give paths or the files' bytes."
     return (Unchecked(each.name, why) if each.name in lost else each for each in _facts(images))
