@@ -5,6 +5,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from despur.evaluation.cells import Cells
+from despur.training import logistic
 from despur.training.optimiser import Optimiser
 from despur.training.sampling import GroupBalancedSampler
 from despur.training.schedule import OptimSettings
@@ -53,3 +54,11 @@ def test_a_first_step_that_overflows_leaves_no_trace(name, monkeypatch):
         return learner[0]
 
     torch.testing.assert_close(trained(torch.inf, 1, 1), trained(1, 1))
+
+
+def test_the_solvers_pass_over_the_rows_stays_on_their_device():
+    weight, bias = (torch.zeros(shape, device="meta", requires_grad=True) for shape in ([3, 4], [3]))
+    rows = torch.zeros(5, 4, device="meta"), torch.zeros(5, device="meta").long(), torch.zeros(5, device="meta")
+    loss = logistic._CrossEntropy.apply(weight, bias, *rows)
+    loss.backward()
+    assert loss.is_meta and weight.grad.is_meta and bias.grad.is_meta

@@ -22,7 +22,7 @@ def read_record(path: Path) -> dict[str, Any]:
         raise DespurError(f"{path / RECORD} is not despur's record of a run. Move it away, or choose another folder.")
     if record["format_version"] not in range(1, FORMAT_VERSION + 1):
         raise DespurError(f"{path / RECORD} is not from this version of despur. Upgrade, or choose another folder.")
-    return empty | _migrated(record, path)
+    return empty | (_migrated(record, path) if record["format_version"] == 1 else record)
 
 
 def _migrated(record: dict[str, Any], path: Path) -> dict[str, Any]:

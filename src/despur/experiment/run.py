@@ -18,7 +18,7 @@ from despur.experiment.settings import NOT_IN_A_SCAN, STAGES, Settings
 from despur.experiment.stages import run_stages
 from despur.report.content import RunContent
 from despur.report.run import write_report
-from despur.terminal import say
+from despur.terminal import activity, say
 from despur.training.parallel import from_main, is_main, process_group
 
 # Naming one of the first drops the earlier settings that start with one of the second.
@@ -89,7 +89,7 @@ def stage_experiment(out: str | Path, data: Any, options: dict[str, Any]) -> Exp
 
 
 def _advance(experiment: Experiment, last: str) -> RunContent | None:
-    with process_group(experiment.settings.device != "cpu"):
+    with process_group(experiment.settings.device != "cpu"), activity("Working"):
         return _advance_together(experiment, last)
 
 

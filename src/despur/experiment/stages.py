@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from despur.data.folders import find_images
-from despur.data.images import content_digest, picture_digests
+from despur.data.images import content_digests, picture_digests
 from despur.experiment import discovery
 from despur.experiment.evaluate import make_results
 from despur.experiment.experiment import (
@@ -113,7 +113,7 @@ def _stage(experiment: Experiment, folder: RunFolder, name: str) -> Stage:
                 partial(discovery.make_pseudo_images, experiment, own_folders=own),
                 [f"{PSEUDO}/*/*"],
                 [experiment.spurious_path],
-                lambda: [experiment.shielded_classes, pool and list(map(content_digest, find_images(pool)))],
+                lambda: [experiment.shielded_classes, pool and content_digests(find_images(pool))],
             )
         case "groups":
             trains = discovery.flips_need_training(experiment)

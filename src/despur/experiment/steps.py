@@ -13,7 +13,7 @@ from torch.nn import functional
 from despur.backbone.encoder import Item
 from despur.backbone.views import Augmented, View
 from despur.data.dataset import Sample
-from despur.data.images import content_digest
+from despur.data.images import content_digests
 from despur.errors import DespurError
 from despur.evaluation.figures import Figures
 from despur.experiment.classifier import Classifier
@@ -156,7 +156,7 @@ def _training_views(experiment: Experiment, epochs: int) -> list[View]:
 
 def _pseudo_digest(pseudo: PseudoCategories) -> str:
     """An attribute is known by its images' folder, wherever that has moved to."""
-    images = [(Path(path).parent.name, content_digest(path)) for path in pseudo.paths]
+    images = list(zip((Path(path).parent.name for path in pseudo.paths), content_digests(pseudo.paths), strict=True))
     return digest_of([pseudo.loss.owners.tolist(), pseudo.labels.tolist(), images])
 
 

@@ -136,6 +136,7 @@ class Treatments:
             self._word_directions(),
             [swapped for _, swapped in self.swaps],
             term,
+            experiment.task.device,
         )
 
     def _word_directions(self) -> Tensor | None:

@@ -99,7 +99,8 @@ class Images:
         labels = self.labels
         contexts = torch.zeros_like(labels) if contexts is None else contexts
         views = {"whole": self.whole[: len(labels)]}
-        return HeadProblem(views, labels, self.class_vectors, self.backbone.logit_scale, contexts, values)
+        scale, device = self.backbone.logit_scale, self.backbone.device
+        return HeadProblem(views, labels, self.class_vectors, scale, contexts, values, device=device)
 
     @property
     def is_scenery(self) -> bool:

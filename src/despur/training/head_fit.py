@@ -81,6 +81,7 @@ class HeadProblem:
     words: Tensor | None = None  # [k, dim]: directions of the whole view to erase
     swapped: Sequence[Swapped] = ()
     pseudo: PseudoTerm | None = None
+    device: torch.device | None = None  # for the solver
     _erasers: dict[object, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -122,6 +123,7 @@ class HeadProblem:
             basis,
             (lambda model: torch.stack([term(head(model)) for term in terms]).sum()) if terms else None,
             losses,
+            self.device,
         )
         return head(solved)
 

@@ -9,6 +9,7 @@ from torch import Tensor, optim
 from torch.nn import functional
 
 _LOGITS_PER_CHUNK = 2**22
+_LEAST_GPU_PRODUCTS = 2**26  # a CPU takes about a millisecond for these, as a trip to the GPU and back does
 _MAX_ITERATIONS = 1000  # a guard only: it stops when the loss no longer falls
 
 
@@ -33,11 +34,13 @@ def fit_logistic(
     basis: Tensor | None = None,
     extra_loss: Callable[[Linear], Tensor] | None = None,
     losses: list[float] | None = None,
+    device: torch.device | None = None,
 ) -> Linear:
     """Minimise the weighted mean cross-entropy of anchor + U·basis, plus `penalty`/2·|U|² and `extra_loss`.
 
     `basis` [k, dim] says in which directions the weights may move, and how freely; [dim] is its diagonal.
-    `losses` receives the curve.
+    `losses` receives the curve. The passes over the rows, which are nearly all the work, run on a CUDA `device` if they
+    are large enough to gain by it. All that is given and returned is on the CPU.
     """
     classes, dim = anchor.weight.shape
     weights = (weights / weights.sum()).to(features)
@@ -45,6 +48,9 @@ def fit_logistic(
     centre = weights @ features
     move = features.new_zeros(classes, len(basis), requires_grad=True)
     offset = features.new_zeros(classes, requires_grad=True)
+    is_worth_moving = device is not None and device.type == "cuda" and features.numel() * classes >= _LEAST_GPU_PRODUCTS
+    place = device if is_worth_moving else features.device
+    rows = [each.to(place) for each in (features, labels, weights)]
 
     def current() -> Linear:
         # About the centre, so that the bias and the weights do not fight.
@@ -54,9 +60,8 @@ def fit_logistic(
     def objective() -> Tensor:
         solver.zero_grad()
         model = current()
-        loss = penalty / 2 * move.square().sum() + _CrossEntropy.apply(
-            model.weight, model.bias, features, labels, weights
-        )
+        cross_entropy = _CrossEntropy.apply(model.weight.to(place), model.bias.to(place), *rows)
+        loss = penalty / 2 * move.square().sum() + cross_entropy.cpu()
         if extra_loss is not None:
             loss = loss + extra_loss(model)
         loss.backward()
@@ -78,11 +83,13 @@ def fit_plain_probe(features: Tensor, labels: Tensor, classes: int) -> Linear:
     return fit_logistic(features, labels, torch.ones(len(labels)), start, 1e-5 / classes)
 
 
-def fit_probe(features: Tensor, labels: Tensor, weights: Tensor, classes: int, penalty: float) -> Linear:
+def fit_probe(
+    features: Tensor, labels: Tensor, weights: Tensor, classes: int, penalty: float, device: torch.device | None = None
+) -> Linear:
     """`penalty` is for features that are centred and scaled to a length of 10, so that it suits any backbone."""
     start = Linear(torch.zeros(classes, features.shape[1]), torch.zeros(classes))
     basis = torch.full((features.shape[1],), scale_of(features))
-    return fit_logistic(features, labels, weights, start, penalty / classes, basis)
+    return fit_logistic(features, labels, weights, start, penalty / classes, basis, device=device)
 
 
 def scale_of(features: Tensor) -> float:

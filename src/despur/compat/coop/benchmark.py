@@ -58,9 +58,7 @@ def run_benchmark(grid: Grid, out: Path) -> str:
     with process_group(runs[0].config.job.use_cuda):
         for number, run in enumerate(runs, 1):
             job = run.config.job
-            say(
-                f"Run {number}/{len(runs)}: {run.trainer_folder} on {job.dataset}, {job.shots} shots, seed {job.seed}"
-            )
+            say(f"Run {number}/{len(runs)}: {run.trainer_folder} on {job.dataset}, {job.shots} shots, seed {job.seed}")
             variant, accuracies = _measure(run, grid.is_few_shot, out)
             results.setdefault(variant, []).append(accuracies)
     if not is_main():

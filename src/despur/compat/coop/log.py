@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO
 
 from despur.experiment.changes import changing
-from despur.terminal import printable
+from despur.terminal import note_output, printable
 from despur.training.parallel import is_main
 
 # The lines after which `parse_test_res.py` reads the result. MaPLe's copy waits for another than CoOp's.
@@ -27,6 +27,7 @@ class Log:
 
     def write(self, text: str) -> int:
         if is_main():
+            note_output()
             self._terminal.write(text)
             self._waiting.append(text)
             self.flush()

@@ -31,9 +31,8 @@ def surroundings(images: Images) -> Iterator[Suspect | Unchecked]:
         ((images.folds != UNUSED).nonzero()[:, 0], torch.arange(len(features))),
         *splits(images.folds),
     ]:
-        probe = fit_probe(
-            features[trained], labels[trained], balanced_weights(labels[trained]), images.classes, _PENALTY
-        )
+        weights, device = balanced_weights(labels[trained]), images.backbone.device
+        probe = fit_probe(features[trained], labels[trained], weights, images.classes, _PENALTY, device)
         for rows in held.split(2**14):
             clarity[rows], values[rows] = probe(features[rows]).log_softmax(1).max(1)
     words = _describe(images, values)
