@@ -46,6 +46,13 @@ def tiny_clip(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def deep_clip(tmp_path_factory):
+    """With blocks between the first and the last in both towers."""
+    layers = {tower: TINY_CLIP[tower] | {"layers": 4} for tower in ("vision_cfg", "text_cfg")}
+    return save_random_clip(tmp_path_factory.mktemp("deep_clip"), TINY_CLIP | layers)
+
+
+@pytest.fixture(scope="session")
 def backbone(tiny_clip):
     from despur.backbone.clip import load_backbone
 

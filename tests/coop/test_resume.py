@@ -69,6 +69,8 @@ def test_two_processes_give_the_result_of_one(run, tmp_path):
     cases = {
         "sas": ("SAS", "DATASET.SUBSAMPLE_CLASSES base TRAINER.SAS.CLASS_FRACTION 1 TRAINER.SAS.PSEUDO_BATCH_SIZE 3"),
         "tower": ("SAS", f"{run.given} TRAINER.SAS.LEARNER tower INPUT.CACHED_VIEWS 0 OPTIM.LR 0.001"),
+        "cocoop": ("SAS", f"{run.given} TRAINER.SAS.LEARNER cocoop TRAINER.SAS.PROMPTED_CATEGORIES True"),
+        "promptsrc": ("SAS", f"{run.given} TRAINER.SAS.LEARNER promptsrc OPTIM.MAX_EPOCH 2"),
         "dro": ("GroupDRO", "TRAINER.GROUPDRO.GROUPS blur_flip TEST.FINAL_MODEL best_val"),
     }
     driver = tmp_path / "driver.py"

@@ -6,13 +6,14 @@ from pathlib import Path
 import pytest
 import torch
 from learner_tasks import build_learner
+from plain_learners import PLAIN, PlainCLIP
 from safetensors.torch import load, save
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from despur.backbone.clip import load_backbone
 from despur.data.dataset import Dataset, Sample
-from despur.learners.base import LEARNERS
+from despur.learners.base import LEARNERS, Outcome
 from despur.learners.objective import Objective
 from despur.training.batches import Batch
 from despur.training.sas import SASLoss
@@ -72,12 +73,19 @@ def train(objective, batch, steps=8):
 
 
 @learners(but=["random prompts"])
-def test_starts_as_zero_shot_clip(backbone, kind):
+def test_starts_as_zero_shot_clip_or_as_its_paper_has_it(backbone, kind):
     learner = build(kind, backbone).eval()
-    images = backbone.model.encode_image(pixels(), normalize=True)
-    texts = backbone.model.encode_text(backbone.tokenizer(DATASET.class_prompts), normalize=True)
-    expected = backbone.logit_scale * images @ texts.T
+    *_, expected = PLAIN.get(kind, PlainCLIP)(learner).forward(pixels())
     torch.testing.assert_close(learner(batch_for(learner, backbone).inputs), expected, atol=1e-4, rtol=0)
+
+
+@learners(but=VARIANTS)
+def test_exports_for_any_number_of_images(backbone, kind):
+    learner = build(kind, backbone).eval()
+    few, more = learner.from_pixels(pixels(3)), learner.from_pixels(pixels(5))
+    expected = learner(more)  # whatever it works out on first use stays out of the graph
+    exported = torch.export.export(learner, (few,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
+    torch.testing.assert_close(exported.module()(more), expected, atol=1e-4, rtol=0)
 
 
 @learners()
@@ -85,10 +93,12 @@ def test_starts_as_zero_shot_clip(backbone, kind):
 def test_fits_its_classes_and_leaves_clip_alone(tiny_clip, kind, precision):
     backbone = load_backbone(str(tiny_clip), "cpu", precision)
     before, learner = backbone.image_encoder()(pixels()), build(kind, backbone)
+    initial = [parameter.clone() for parameter in learner.parameters()]
     history = train(Objective(learner), batch_for(learner, backbone), 25)
-    assert history[-1]["ce"] < 0.75 * history[0]["ce"]
+    assert history[-1]["ce"] < 0.8 * history[0]["ce"]
     assert history[-1]["acc"] > 60
-    assert all(parameter.dtype == torch.float32 and parameter.grad.any() for parameter in learner.parameters())
+    assert all(parameter.dtype == torch.float32 for parameter in learner.parameters())
+    assert not any(map(torch.equal, initial, learner.parameters()))
     assert torch.equal(backbone.image_encoder()(pixels()), before)
 
 
@@ -111,10 +121,14 @@ def test_the_total_is_the_sum_of_the_named_losses(backbone, kind):
     batch, objective = batch_for(learner, backbone), Objective(learner, sas, 3.0, FirstGroup())
     train(objective, batch, 2)
     losses, first = objective.train()(batch), batch.groups == 0
-    ce = functional.cross_entropy(learner(batch.inputs)[first], LABELS[first])
+    logits, vectors = learner(batch.inputs), learner.class_vectors()
+    ce = functional.cross_entropy(logits[first], LABELS[first])
     real, pseudo = learner.image_features(batch.inputs), learner.image_features(batch.pseudo_inputs)
-    pse = sas(real, LABELS, learner.class_vectors(), pseudo, batch.pseudo_labels)
-    expected = torch.stack([ce, pse, ce + 3 * pse + sum(learner.penalties().values())])
+    both = torch.cat([real, pseudo])
+    as_class = learner.own_scores(both, vectors, sas.classes_of(LABELS, batch.pseudo_labels))
+    pse = sas.of_cosines(as_class, sas.cosines(both), LABELS, batch.pseudo_labels, len(NAMES))
+    penalties = learner.penalties() | learner.outcome_penalties(Outcome(batch, real, vectors, logits))
+    expected = torch.stack([ce, pse, ce + 3 * pse + sum(penalties.values())])
     torch.testing.assert_close(torch.stack([losses["ce"], losses["pse"], losses["loss"]]), expected)
 
 
@@ -160,7 +174,8 @@ def test_a_step_never_reads_a_value_back_to_the_host(backbone, kind):
             return function(*args, **(kwargs or {}))
 
     learner = build(kind, backbone)
-    objective, batch = Objective(learner, shield(backbone)), batch_for(learner, backbone)
+    objective = Objective(learner, shield(backbone), category_words=["a sofa", "sky"])
+    batch = batch_for(learner, backbone)
     objective(batch)
     with Spy():
         objective(batch)

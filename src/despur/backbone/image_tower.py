@@ -1,6 +1,6 @@
 """CLIP's image tower, cut into a frozen trunk and a tail that learners may tune."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -125,10 +125,23 @@ class ImageTower(nn.Module):
         self.blocks: Any = nn.ModuleList(FrozenBlock(block, device, dtype) for block in blocks)
         self.blocks.append(ClassTokenBlock(last, device, dtype))
 
+    def embed(self, pixels: Tensor) -> Tensor:
+        patches = cut_into_patches(pixels, self.patch_size)
+        return self.first_norm(functional.pad(self.patches(patches), (0, 0, 1, 0)) + self.offsets)
+
+    def prompted(self, pixels: Tensor, prompts: Sequence[Tensor]) -> Tensor:
+        """As `forward`. The first of `prompts`, [n, width], follows the patches; each block's replaces the last's."""
+        x = self.embed(pixels)
+        own_tokens, prompts = x.shape[1], [self.first_norm(prompts[0]), *prompts[1:]]
+        for number, block in enumerate(self.blocks):
+            if number < len(prompts):
+                x = torch.cat([x[:, :own_tokens], prompts[number].expand(x.shape[0], -1, -1)], 1)
+            x = block(x)
+        return self.final_norm(x) @ self.projection
+
     def trunk(self, pixels: Tensor, tuned_blocks: int) -> Tensor:
         """[images, 3, height, width] -> [images, tokens, width], before the last `tuned_blocks` blocks."""
-        patches = cut_into_patches(pixels, self.patch_size)
-        x = self.first_norm(functional.pad(self.patches(patches), (0, 0, 1, 0)) + self.offsets)
+        x = self.embed(pixels)
         for block in list(self.blocks)[:-tuned_blocks]:
             x = block(x)
         return x.to(self.blocks[-1].keys.dtype)

@@ -4,6 +4,7 @@ Padding is dropped, a beginning that prompts share is computed once, and the las
 """
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -90,12 +91,19 @@ class TextTower(nn.Module):
         flat_ends = torch.tensor([row * width + place for _, (row, place) in sorted(ends.items())])
         return Packing(*(tensor.to(self.device) for tensor in (prompts, positions, mask, flat_ends)))
 
-    def forward(self, embeddings: Tensor, packing: Packing) -> Tensor:
-        """[prompts, tokens, width] -> [prompts, dim] in fp32, not normalised."""
+    def forward(self, embeddings: Tensor, packing: Packing, deeper: Sequence[Tensor] = ()) -> Tensor:
+        """[prompts, tokens, width] -> [prompts, dim] in fp32, not normalised.
+
+        Each of `deeper`, [n, width], replaces the n tokens after the start token as one more block has run.
+        """
         x = embeddings[packing.prompts, packing.positions] + self.position_embeddings[packing.positions]
         *blocks, last = self.blocks
-        for block in blocks:
+        for number, block in enumerate(blocks):
             x = block(x, packing.mask)
+            if number < len(deeper):
+                # One-hot, so that the gradient is a product and its sums have a fixed order.
+                places = packing.positions[..., None] == torch.arange(1, len(deeper[number]) + 1, device=x.device)
+                x = torch.where(places.any(-1, keepdim=True), places.to(x) @ deeper[number], x)
         attended = last.attend(last.qkv(last.norm_1(x)), packing.mask)
         x = last.finish(x.flatten(0, 1)[packing.ends], attended.flatten(0, 1)[packing.ends])
         return self.final_norm(x) @ self.projection

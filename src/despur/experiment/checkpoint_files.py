@@ -24,7 +24,8 @@ class _Inert:
 
 
 def _folders() -> list[str]:
-    return sorted({Learner.checkpoint_folder, *(learner.checkpoint_folder for learner in LEARNERS.values())})
+    kinds = Learner, *LEARNERS.values()
+    return sorted({folder for kind in kinds for folder in (kind.checkpoint_folder, kind.original_folder) if folder})
 
 
 def checkpoint_name(epoch: int) -> str:

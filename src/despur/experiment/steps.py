@@ -99,14 +99,24 @@ def build_phase(treatments: Treatments, recipe: Recipe, name: str = "") -> Phase
     views = _training_views(experiment, optim.max_epoch)
     items: list[list[Item]] = [[(sample.path, view) for view in views] for sample in samples]
     is_fresh = isinstance(views[0], Augmented) and not settings.cached_views
-    inputs = learner.inputs(items + [[item] * len(views) for item in swaps], 0 if is_fresh else settings.cache_limit_gb)
+    items, limit = items + [[item] * len(views) for item in swaps], 0 if is_fresh else settings.cache_limit_gb
+    inputs, frozen = learner.inputs(items, limit), learner.frozen_features(items, limit)
     pseudo, pseudo_images = treatments.pseudo if recipe.sas else None, None
     if pseudo:
         pseudo_inputs = learner.inputs([[(path, experiment.view)] for path in pseudo.paths], settings.cache_limit_gb)
         pseudo_images = PseudoImages(pseudo_inputs, pseudo.labels, settings.pseudo_batch_size)
     ids, device = groups.ids if groups else None, experiment.task.device
     batches = Batches(
-        inputs, torch.tensor(labels), batch_size, settings.seed, weights, ids, pseudo_images, device, settings.workers
+        inputs,
+        torch.tensor(labels),
+        batch_size,
+        settings.seed,
+        weights,
+        ids,
+        pseudo_images,
+        device,
+        settings.workers,
+        frozen,
     )
 
     group_loss = (

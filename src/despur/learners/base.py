@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,7 @@ from despur.data.dataset import Dataset
 from despur.options import Options
 from despur.registry import Registry
 from despur.terminal import say
+from despur.training.batches import Batch
 from despur.training.inputs import CachedInputs, FreshInputs, Inputs
 from despur.training.schedule import OptimSettings
 
@@ -45,6 +46,15 @@ class Task:
         return self.load_encoder().backbone
 
 
+class Outcome(NamedTuple):
+    """What a learner made of a batch's real images, all processes' together."""
+
+    batch: Batch
+    features: Tensor  # before any erasure
+    class_vectors: Tensor
+    logits: Tensor
+
+
 class Learner(nn.Module):
     """A classifier that compares image features with class vectors. A subclass must give `class_vectors`.
 
@@ -67,6 +77,7 @@ class Learner(nn.Module):
     trainer: ClassVar[str | None] = None
     key_group: ClassVar[str | None] = None
     checkpoint_folder: ClassVar[str] = "model"
+    original_folder: ClassVar[str | None] = None  # the original code's, if it could not read our checkpoints
 
     frozen_towers: ClassVar[tuple[Literal["image", "text"], ...]] = ("image", "text")  # what its saved weights rest on
     # Its inputs are the image tower's activations before this many last blocks; with 0, finished features.
@@ -83,7 +94,10 @@ class Learner(nn.Module):
         return self.task.backbone.logit_scale
 
     def class_vectors(self) -> Tensor:
-        """[classes, dim]. It is called once a step, and once for a whole evaluation."""
+        """[classes, dim]. It is called once a step, and once for a whole evaluation.
+
+        If they differ from image to image, this is what `logits` and `own_scores` make them from.
+        """
         raise NotImplementedError
 
     def image_features(self, inputs: Tensor) -> Tensor:
@@ -102,7 +116,11 @@ class Learner(nn.Module):
         return None
 
     def penalties(self) -> dict[str, Tensor]:
-        """Named terms of the loss, already weighted."""
+        """Named terms of the loss, already weighted, that depend on the weights alone."""
+        return {}
+
+    def outcome_penalties(self, outcome: Outcome) -> dict[str, Tensor]:
+        """Those that depend on a step's batch or results."""
         return {}
 
     def observe(self, features: Tensor, labels: Tensor) -> None:
@@ -127,14 +145,27 @@ class Learner(nn.Module):
 
     def inputs(self, views: Sequence[Sequence[Item]], cache_limit_gb: float) -> Inputs:
         """`views` holds as many for every image. If their cache would pass the limit, they are drawn on every pass."""
-        if cache_limit_gb:
-            encoder, items = self.task.load_encoder(), [item for own in views for item in own]
-            row_bytes = encoder.rows(items[:1], self.tuned_blocks)[:].nbytes if self.tuned_blocks else None
-            gigabytes = (row_bytes or 4 * encoder.backbone.dim) * len(items) / 1e9
-            if gigabytes <= cache_limit_gb:
-                return CachedInputs(encoder.rows(items, self.tuned_blocks), len(views[0]))
-            say(f"Encoding on every pass: a cache would take {gigabytes:.1f} GB, past its limit of {cache_limit_gb:g}.")
+        if self.can_cache(views, cache_limit_gb):
+            return self.cached(views)
         return FreshInputs(self.pixels, [own[0] for own in views], self.from_pixels)
+
+    def frozen_features(self, views: Sequence[Sequence[Item]], cache_limit_gb: float) -> Inputs | None:
+        """Frozen CLIP's, of the same views as `inputs`, if it wants them in its training batches."""
+        return None
+
+    def can_cache(self, views: Sequence[Sequence[Item]], limit_gb: float) -> bool:
+        if not limit_gb:
+            return False
+        encoder = self.task.load_encoder()
+        row_bytes = encoder.rows(views[0][:1], self.tuned_blocks)[:].nbytes if self.tuned_blocks else None
+        gigabytes = (row_bytes or 4 * encoder.backbone.dim) * sum(map(len, views)) / 1e9
+        if gigabytes > limit_gb:
+            say(f"Encoding on every pass: a cache would take {gigabytes:.1f} GB, past its limit of {limit_gb:g}.")
+        return gigabytes <= limit_gb
+
+    def cached(self, views: Sequence[Sequence[Item]]) -> Inputs:
+        rows = self.task.load_encoder().rows([item for own in views for item in own], self.tuned_blocks)
+        return CachedInputs(rows, len(views[0]))
 
     def pretrained_fingerprints(self) -> list[str]:
         """Of the weights that it starts from. Ask before training."""

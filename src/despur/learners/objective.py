@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from despur.learners.base import Learner
+from despur.learners.base import Learner, Outcome
 from despur.training.batches import Batch
 from despur.training.parallel import gather_rows
 from despur.training.sas import SASLoss
@@ -40,7 +40,9 @@ class Objective(nn.Module):
         logits = self.learner.logits(seen, class_vectors)
         losses = functional.cross_entropy(logits, batch.labels, reduction="none")
         terms = {"ce": losses.mean() if self.group_loss is None else self.group_loss(losses, batch.groups)}
-        terms |= self.learner.penalties()
+        terms |= self.learner.penalties() | self.learner.outcome_penalties(
+            Outcome(batch, features, class_vectors, logits)
+        )
         total = torch.stack(list(terms.values())).sum()
         if self.sas is not None and pseudo_features is not None and batch.pseudo_labels is not None:
             both = torch.cat([features, pseudo_features]).float()

@@ -20,6 +20,7 @@ class PromptedTexts(nn.Module):
     """The texts "`context_words` name.", whose first `n_ctx` tokens give way to a context. It has no weights."""
 
     embeddings: Tensor  # [names, tokens, width]
+    padding: Tensor  # [names], the tokens after each end token
     order: Tensor  # [names, tokens]: from start, context, name, rest to the order in which they are read
 
     def __init__(
@@ -39,19 +40,35 @@ class PromptedTexts(nn.Module):
         before_name = {"front": 0, "middle": n_ctx // 2, "end": n_ctx}[position]
         name_lengths = [len(backbone.tokenizer.encode(name)) for name in names]
         order = torch.tensor([_token_order(n_ctx, before_name, length, max(lengths)) for length in name_lengths])
-        keep_frozen(self, backbone.device, embeddings=self.tower.embed(tokens), order=order)
+        padding = max(lengths) - torch.tensor(lengths)
+        keep_frozen(self, backbone.device, embeddings=self.tower.embed(tokens), padding=padding, order=order)
 
         keys = tokens.clone()
         keys[:, 1 : 1 + n_ctx] = -1 - torch.arange(len(names))[:, None] * own_contexts
         self._keys = [row[:length] for row, length in zip(keys.gather(1, order).tolist(), lengths, strict=True)]
         self._all = self._packed(torch.arange(len(names)))
+        self._longest = self.tower.pack([max(self._keys, key=len)])
         self._mine: tuple[Tensor, Packing] | None = None
 
-    def forward(self, context: Tensor) -> Tensor:
+    def forward(self, context: Tensor, deeper: Sequence[Tensor] = ()) -> Tensor:
         """[names, dim], unit length. `context` is [n_ctx, width], or [names, n_ctx, width] with `own_contexts`."""
         rows, packing = self._share()
         prompts = self._prompts(rows, context[rows] if context.dim() == 3 else context)
-        return self._gathered(self.tower(prompts, packing))
+        return self._gathered(self.tower(prompts, packing, deeper))
+
+    def under_each(self, contexts: Tensor) -> Tensor:
+        """[names, contexts, dim], from [contexts, n_ctx, width]."""
+        rows, packing = self._share()
+        copies, count = contexts.shape[0], rows.shape[0]
+        prompts = self._prompts(rows.repeat(copies), contexts[:, None].expand(-1, count, -1, -1).flatten(0, 1))
+        vectors = self.tower(prompts, _repeated(packing, copies))
+        return self._gathered(vectors.unflatten(0, (copies, count)).transpose(0, 1))
+
+    def in_pairs(self, contexts: Tensor, rows: Tensor) -> Tensor:
+        """[pairs, dim]: each context with one name. They are padded, since the host does not know which names."""
+        packing = _repeated(self._longest, len(rows))
+        packing = packing._replace(ends=packing.ends - self.padding[rows])
+        return functional.normalize(self.tower(self._prompts(rows, contexts), packing), dim=-1)
 
     @property
     def _is_shared_out(self) -> bool:
@@ -74,6 +91,18 @@ class PromptedTexts(nn.Module):
         fixed = self.embeddings[rows]
         prompts = torch.cat([fixed[:, :1], context.expand(fixed.shape[0], -1, -1), fixed[:, 1 + self.n_ctx :]], 1)
         return prompts.take_along_dim(self.order[rows, :, None], 1)
+
+
+def _repeated(packing: Packing, copies: int) -> Packing:
+    """For the same prompts again and again, each time in rows of their own."""
+    prompts, positions, mask, ends = packing
+    copy = torch.arange(copies, device=ends.device)
+    return Packing(
+        (prompts + copy[:, None, None] * len(ends)).flatten(0, 1),
+        positions.repeat(copies, 1),
+        mask.repeat(copies, 1, 1, 1),
+        (ends + copy[:, None] * prompts.numel()).flatten(),
+    )
 
 
 def _tokenize(backbone: Backbone, context_words: Sequence[str], names: Sequence[str]) -> Tensor:

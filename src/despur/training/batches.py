@@ -27,6 +27,7 @@ class Batch:
     groups: Tensor | None = None
     pseudo_inputs: Tensor | None = None
     pseudo_labels: Tensor | None = None  # into the pseudo categories
+    frozen_features: Tensor | None = None  # of the real images, for a learner that asks for them
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Batches:
     pseudo: PseudoImages | None = None
     device: torch.device = _CPU
     workers: int = 4  # threads that load ahead of a GPU
+    frozen_features: Inputs | None = None
 
     def __len__(self) -> int:
         return max(len(self.labels) // self.batch_size, 1)
@@ -78,6 +80,8 @@ class Batches:
 
     def _load(self, rows: Tensor, pseudo_rows: Tensor | None, epoch: int, draw: int) -> dict[str, Tensor]:
         loaded = {"inputs": self.inputs.load(my_share(rows), epoch, draw), "labels": self.labels[rows], "indices": rows}
+        if self.frozen_features is not None:
+            loaded["frozen_features"] = self.frozen_features.load(rows, epoch, draw)
         if self.groups is not None:
             loaded["groups"] = self.groups[rows]
         if self.pseudo is not None and pseudo_rows is not None:

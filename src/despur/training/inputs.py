@@ -21,10 +21,21 @@ class Inputs(Protocol):
 
 
 @dataclass(frozen=True)
+class RenderedRows:
+    """Pixels take too much room to cache, so the same views are rendered again."""
+
+    pixels: Callable[[Sequence[Item]], Tensor]
+    items: Sequence[Item]
+
+    def __getitem__(self, indices: Tensor) -> Tensor:
+        return self.pixels([self.items[index] for index in indices.tolist()])
+
+
+@dataclass(frozen=True)
 class CachedInputs:
     """`rows` holds each image's views one after another. Epochs take the views in turn."""
 
-    rows: CachedRows
+    rows: CachedRows | RenderedRows
     view_count: int = 1
 
     def load(self, indices: Tensor, epoch: int, draw: int) -> Tensor:

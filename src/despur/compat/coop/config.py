@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 from yacs.config import CfgNode
 
-from despur.compat.coop.keys import UNUSED, all_keys
+from despur.compat.coop.keys import UNUSED, all_keys, other_spellings
 from despur.errors import DespurError
 from despur.files import read_yaml, shipped
 from despur.options import checked
@@ -53,7 +53,8 @@ def read_pairs(words: Sequence[str]) -> dict[str, Any]:
 
 
 def known(values: dict[str, Any], source: str) -> dict[str, Any]:
-    keys = all_keys()
+    keys, spellings = all_keys(), other_spellings()
+    values = {spellings.get(key, key): value for key, value in values.items()}
     for key in values:
         if key not in keys and key not in UNUSED:
             near = difflib.get_close_matches(key.upper(), keys, n=1, cutoff=0.75)

@@ -47,15 +47,12 @@ UNRECORDED = (
     *(f"TRAINER.SAS.{name}" for name in ("CORE_", "NONCORE_", "SPURIOUS_", "PSEUDO_IMGS", "POOL", "VLM", "DIFFUSION")),
 )
 # CoOp's files and flags set these, and its own CoOp trainer does not read them either.
-UNUSED = (
-    *("VERBOSE", "MODEL.HEAD.NAME", "DATASET.SOURCE_DOMAINS", "DATASET.TARGET_DOMAINS"),
-    *("TRAINER.COCOOP.N_CTX", "TRAINER.COCOOP.CTX_INIT", "TRAINER.COCOOP.PREC"),
-)
+UNUSED = "VERBOSE", "MODEL.HEAD.NAME", "DATASET.SOURCE_DOMAINS", "DATASET.TARGET_DOMAINS"
 
 
 @dataclass(frozen=True)
 class Key:
-    section: str  # job, settings, optim, group_dro or learner
+    section: str  # job, settings, optim, group_dro, learner or precision
     field: str
     kind: Any
     default: Any
@@ -70,15 +67,32 @@ def all_keys() -> dict[str, Key]:
         keys[f"TRAINER.GROUPDRO.{each.name.upper()}"] = Key("group_dro", each.name, each.type, each.default)
     for learner in LEARNERS.values():
         keys |= learner_keys(learner)
+        if learner.trainer:
+            keys.setdefault(precision_key(learner), _key("precision", Job, "precision"))
     return keys
 
 
-def learner_keys(learner: type[Learner]) -> dict[str, Key]:
-    group = (learner.key_group or learner.name).upper().replace("-", "")
+def other_spellings() -> dict[str, str]:
+    """A trainer whose keys are in another's group, as KgCoOp's are in CoOp's, also takes them under its own name."""
     return {
-        f"TRAINER.{group}.{name.upper()}": _key("learner", learner.Settings, name)
-        for name in learner.Settings.model_fields
+        f"TRAINER.{learner.trainer.upper()}.{key.rpartition('.')[2]}": key
+        for learner in LEARNERS.values()
+        if learner.trainer
+        for key in (*learner_keys(learner), precision_key(learner))
     }
+
+
+def precision_key(learner: type[Learner]) -> str:
+    return f"{_group(learner)}.PREC"
+
+
+def learner_keys(learner: type[Learner]) -> dict[str, Key]:
+    names = learner.Settings.model_fields
+    return {f"{_group(learner)}.{name.upper()}": _key("learner", learner.Settings, name) for name in names}
+
+
+def _group(learner: type[Learner]) -> str:
+    return "TRAINER." + (learner.key_group or learner.name).upper().replace("-", "")
 
 
 def _key(section: str, model: type[BaseModel], name: str) -> Key:

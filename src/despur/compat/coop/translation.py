@@ -6,7 +6,7 @@ from typing import Any
 
 from despur.compat.coop.config import typed_values
 from despur.compat.coop.job import Job
-from despur.compat.coop.keys import UNRECORDED, all_keys, learner_keys
+from despur.compat.coop.keys import UNRECORDED, all_keys, learner_keys, precision_key
 from despur.errors import DespurError
 from despur.experiment.settings import Settings
 from despur.learners.base import LEARNERS
@@ -38,9 +38,8 @@ class Config:
     def recorded(self) -> dict[str, Any]:
         """The keys that change the result, so that two runs which differ in one never share an output folder."""
         keys, own = all_keys(), self.learner_keys
-        kept = (
-            key for key in keys if not key.startswith(UNRECORDED) and (keys[key].section != "learner" or key in own)
-        )
+        shared = {key for key in keys if keys[key].section not in ("learner", "precision")}
+        kept = (key for key in keys if not key.startswith(UNRECORDED) and (key in shared or key in own))
         return {key: self.values[key] for key in kept}
 
 
@@ -97,7 +96,9 @@ def _resolved(values: dict[str, Any]) -> dict[str, Any]:
     learner, weight = LEARNERS.find(known[trainer] or values["TRAINER.SAS.LEARNER"]), values["TRAINER.SAS.LAMBDA"]
     if weight is None or "training" in learner.cannot:
         weight = PAPERS_SAS_WEIGHT * (trainer == "SAS")
+    precision = values.get(precision_key(learner))
     return {
+        "TRAINER.COOP.PREC": precision if precision in ("fp32", "bf16") else values["TRAINER.COOP.PREC"],
         "TRAINER.NAME": trainer,
         "TRAINER.SAS.LEARNER": learner.name,
         "TRAINER.SAS.LAMBDA": weight,

@@ -1,0 +1,30 @@
+# The base-to-new settings of Yao et al. (2023), whose keys are in CoOp's group.
+MODEL:
+  BACKBONE:
+    NAME: "ViT-B/16"
+
+INPUT:
+  SIZE: (224, 224)
+  TRANSFORMS: ["random_resized_crop", "random_flip", "normalize"]
+
+DATALOADER:
+  TRAIN_X:
+    BATCH_SIZE: 32
+
+OPTIM:
+  NAME: "sgd"
+  LR: 0.002
+  MAX_EPOCH: 100
+  LR_SCHEDULER: "cosine"
+  WARMUP_EPOCH: 1
+  WARMUP_TYPE: "constant"
+  WARMUP_CONS_LR: 0.00001
+
+TRAIN:
+  PRINT_FREQ: 25
+
+TRAINER:
+  COOP:
+    N_CTX: 4
+    CTX_INIT: "a photo of a"
+    W: 8.0
