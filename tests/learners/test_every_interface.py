@@ -46,7 +46,9 @@ def test_with_sas_and_groups_it_resumes_exactly_and_load_gives_what_was_tested(r
 
     tested = {run.root / f"eurosat/2750/{label}/{n}.jpg": CLASSES[label] for label in range(6) for n in range(8, 12)}
     classifier = despur.load(whole, device="cpu", precision="fp32")
-    correct = sum(each.label == truth for each, truth in zip(classifier.predict(tested), tested.values(), strict=True))
+    correct = sum(
+        each.label == truth for each, truth in zip(classifier.predict([*tested]), tested.values(), strict=True)
+    )
     assert correct == results(whole)["correct"]
     checkpoint = torch.load(next(whole.glob("*/model.pth.tar-2")))["state_dict"]
     torch.testing.assert_close(classifier.learner.state_dict(), checkpoint, atol=0, rtol=0)

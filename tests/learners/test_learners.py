@@ -29,9 +29,11 @@ VARIANTS = {
     "class-specific prompts": ("prompts", {"ctx_init": "a photo of a", "csc": True}),
     "deeper tower": ("tower", {"tuned_blocks": 2, "rank": 2}),
 }
+# PromptSRC's published weights hold it so near a random CLIP that it cannot fit.
+LOOSER = {"promptsrc": {"text_loss_weight": 0.1, "image_loss_weight": 0.1, "templates": 2}}
 # Every registered learner that trains on CLIP, and some with other settings.
 BUILDERS = {
-    name: (name, {}) for name, kind in LEARNERS.items() if not {"training", "sas"} & set(kind.cannot)
+    name: (name, LOOSER.get(name, {})) for name, kind in LEARNERS.items() if not {"training", "sas"} & set(kind.cannot)
 } | VARIANTS
 
 
@@ -94,8 +96,8 @@ def test_fits_its_classes_and_leaves_clip_alone(tiny_clip, kind, precision):
     backbone = load_backbone(str(tiny_clip), "cpu", precision)
     before, learner = backbone.image_encoder()(pixels()), build(kind, backbone)
     initial = [parameter.clone() for parameter in learner.parameters()]
-    history = train(Objective(learner), batch_for(learner, backbone), 25)
-    assert history[-1]["ce"] < 0.8 * history[0]["ce"]
+    history = train(Objective(learner), batch_for(learner, backbone), 35)
+    assert history[-1]["ce"] < 0.75 * history[0]["ce"]
     assert history[-1]["acc"] > 60
     assert all(parameter.dtype == torch.float32 for parameter in learner.parameters())
     assert not any(map(torch.equal, initial, learner.parameters()))

@@ -12,7 +12,8 @@ from despur.learners.context import PHOTO, ContextLearner, ContextWords, words_o
 from despur.options import Options
 from despur.training.schedule import OptimSettings
 
-_BOTTLENECK = 16
+_REDUCTION = 16
+_LEAST_HIDDEN = 8  # fewer units could all start switched off
 # Testing takes a few images at a time, since each has a text for every class.
 _CPU_TEXTS_AT_ONCE, _GPU_TEXTS_AT_ONCE = 256, 8192
 
@@ -31,7 +32,7 @@ class CoCoOp(ContextLearner):
     def __init__(self, task: Task, settings: CoCoOpSettings) -> None:
         words = words_of(settings.ctx_init)
         super().__init__(task, settings, words, len(words) or settings.n_ctx)
-        dim, hidden = task.backbone.dim, max(task.backbone.dim // _BOTTLENECK, 1)
+        dim, hidden = task.backbone.dim, max(task.backbone.dim // _REDUCTION, _LEAST_HIDDEN)
         self.meta_net = nn.Sequential(
             OrderedDict(linear1=nn.Linear(dim, hidden), relu=nn.ReLU(), linear2=nn.Linear(hidden, self.ctx.shape[1]))
         )

@@ -77,7 +77,8 @@ class PromptedTexts(nn.Module):
 
     def _share(self) -> tuple[Tensor, Packing]:
         if not self._is_shared_out:
-            return self._all
+            (rows, packing), device = self._all, self.order.device  # a trained model may have moved
+            return rows.to(device), Packing(*(each.to(device) for each in packing))
         self._mine = self._mine or self._packed(my_share(torch.arange(len(self._keys))))
         return self._mine
 
@@ -90,7 +91,7 @@ class PromptedTexts(nn.Module):
     def _prompts(self, rows: Tensor, context: Tensor) -> Tensor:
         fixed = self.embeddings[rows]
         prompts = torch.cat([fixed[:, :1], context.expand(fixed.shape[0], -1, -1), fixed[:, 1 + self.n_ctx :]], 1)
-        return prompts.take_along_dim(self.order[rows, :, None], 1)
+        return prompts.gather(1, self.order[rows, :, None].expand_as(prompts))
 
 
 def _repeated(packing: Packing, copies: int) -> Packing:
