@@ -16,7 +16,7 @@ from despur.data.load import load_dataset
 from despur.data.tables import write_table
 from despur.errors import plain_errors
 from despur.evaluation.audit import find_error_slices
-from despur.experiment.audit import audit
+from despur.own_model.audit import audit
 from despur.shortcuts.attributes.vocabulary import attribute_vectors, load_vocabulary, standard_scores
 
 
@@ -45,7 +45,7 @@ def main(waterbirds: Path, out: Path, backbone: str = "ViT-B/32", trials: int = 
     write_table(out / "predictions.csv", ["path", "label"], rows)
 
     result = audit(waterbirds, out / "predictions.csv", out, backbone=backbone)
-    print(f"The probe: mean {result.scores.mean.value:.1%}, worst group {result.scores.worst.value:.1%}")
+    print(f"The probe: mean {result.accuracy.mean.value:.1%}, worst group {result.accuracy.worst.value:.1%}")
     for name, slices in result.slices.items():
         for each in slices:
             print(f"{name}, {each.attribute}: {each.inside.value:.1%} with it, {each.outside.value:.1%} without")

@@ -14,6 +14,7 @@ LAYERS = [
     {"shortcuts"},
     {"report"},
     {"experiment"},
+    {"own_model"},
     {"compat"},
     {"cli", "coop", "dassl", "groupdro", "__init__", "__main__"},
 ]

@@ -17,7 +17,7 @@ from despur.data.predictions import read_predictions
 from despur.data.tables import write_table
 from despur.errors import DespurError
 from despur.evaluation.audit import find_error_slices, log_tail
-from despur.experiment.audit import audit
+from despur.own_model.audit import audit
 
 WORDS = [f"word {number}" for number in range(40)]
 

@@ -9,6 +9,7 @@ from despur.cli.data import check
 from despur.cli.embeddings import embeddings
 from despur.cli.export import export
 from despur.cli.predict import ManyClasses, predict
+from despur.cli.repair import repair
 from despur.cli.run import demo, run, scan, stage_command
 from despur.errors import plain_errors
 from despur.experiment.settings import STAGES
@@ -22,8 +23,9 @@ app = typer.Typer(
 app.command()(demo)
 app.command("scan")(scan)
 app.command("run")(run)
-app.command(cls=ManyClasses)(predict)
-for command in (export, audit, embeddings, benchmark, cache):
+for command_with_classes in (audit, repair, predict):
+    app.command(cls=ManyClasses)(command_with_classes)
+for command in (export, embeddings, benchmark, cache):
     app.command()(command)
 for stage in STAGES:
     app.command(stage, rich_help_panel="One stage of a run, after any earlier ones that are out of date")(

@@ -136,5 +136,9 @@ def _summarise(content: "RunContent", out: Path, fail_on: str | None = None) -> 
     lines += ["", *(f"Saved: {choice['what']}." for choice in content.results.get("choices", ()))]
     if is_main():
         print("\n".join(map(printable, [*lines, f"Report: {out / 'report.html'}"])))
-    if fail_on and any(each["grade"] in GRADES[GRADES.index(fail_on) :] for each in content.results["findings"]):
+    fail_on_findings(content.results["findings"], fail_on)
+
+
+def fail_on_findings(findings: Sequence[dict[str, Any]], grade: str | None) -> None:
+    if grade and any(each["grade"] in GRADES[GRADES.index(grade) :] for each in findings):
         raise typer.Exit(3)

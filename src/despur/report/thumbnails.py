@@ -39,11 +39,15 @@ class Thumbnails:
         except DespurError:
             return ""
         side = min(self._side, *image.size)
-        encoded = io.BytesIO()
         square = image.resize((side, side), Image.Resampling.BILINEAR)
         if lit:
             grid = Image.frombytes("L", (math.isqrt(len(lit)),) * 2, bytes(round(30 + 225 * each) for each in lit))
             square = ImageChops.multiply(square, grid.resize(square.size, Image.Resampling.BILINEAR).convert("RGB"))
-        square.info.clear()  # a photo's comments and profile would be copied into a page that people pass on
-        square.save(encoded, "JPEG", quality=75, optimize=True)
-        return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
+        return data_uri(square)
+
+
+def data_uri(picture: Image.Image) -> str:
+    encoded = io.BytesIO()
+    picture.info.clear()  # a photo's comments and profile would be copied into a page that people pass on
+    picture.save(encoded, "JPEG", quality=75, optimize=True)
+    return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()

@@ -51,7 +51,7 @@ def grade_links(links: Sequence[Link], images: Images, test: HarmTest) -> list[F
         if link not in leaders:
             # A green lawn is also a green tint. Of such twins, the likeliest cause among those that do harm leads.
             twins = [
-                each for each in links if each is link or (each not in leaders and _coincide(link, each, images.labels))
+                each for each in links if each is link or (each not in leaders and coincide(link, each, images.labels))
             ]
             leader = next(each for each in twins if each in harms and harms[each].gain >= harms[link].gain / 2)
             leaders |= dict.fromkeys(twins, leader)
@@ -114,7 +114,7 @@ def _is_harm(harm: Harm, p_value: float) -> bool:
     return p_value <= LEVEL and harm.gain >= LEAST_GAIN
 
 
-def _coincide(link: Link, other: Link, labels: Tensor) -> bool:
+def coincide(link: Link, other: Link, labels: Tensor) -> bool:
     """Whether they sort the classes alike, are about as strong, and mostly the same images go against both."""
     alike = [(usual := each.counts.argmax(1))[:, None] == usual for each in (link, other)]
     against = link.against(labels), other.against(labels)

@@ -1,0 +1,1 @@
+"""Auditing and repairing a model that the user brings."""

@@ -1,0 +1,1 @@
+"""The forms that a model comes in. Each runs it, finds its last layer, and writes it back."""
