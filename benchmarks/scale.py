@@ -5,15 +5,17 @@ python benchmarks/scale.py probe IMAGENET_CLASSNAMES
 
 import itertools
 import random
-import sys
 from pathlib import Path
 
+import typer
 from measure import measure
 
 BACKBONE = "ViT-B/32"
+app = typer.Typer(add_completion=False)
 
 
-def probe_once(classnames):
+@app.command("probe_once", hidden=True)
+def probe_once(classnames: str):
     """1,000 classes, 20,000 distinct attributes and 16,000 rows. The rows are noisy copies of the class texts."""
     import torch
 
@@ -34,10 +36,11 @@ def probe_once(classnames):
     print(sum(map(len, probe_attributes(encoder.backbone, dataset, features, core, noncore).spurious.values())))
 
 
-def probe(classnames):
+@app.command()
+def probe(classnames: str):
     seconds, memory, picks = measure(__file__, "probe_once", classnames)
     print(f"SAP with start-up and text encoding: {seconds:.0f} s, {memory:.1f} GB, {picks.strip()} picks")
 
 
 if __name__ == "__main__":
-    {"probe": probe, "probe_once": probe_once}[sys.argv[1]](*sys.argv[2:])
+    app()
