@@ -17,7 +17,9 @@ from despur.experiment.folder import RunFolder, read_record
 from despur.experiment.settings import NOT_IN_A_SCAN, STAGES, Settings
 from despur.experiment.stages import run_stages
 from despur.report.content import RunContent
+from despur.report.notebook import NotebookResult
 from despur.report.run import write_report
+from despur.report.verdict import Verdict, run_verdict
 from despur.terminal import activity, say
 from despur.training.parallel import from_main, is_main, process_group
 
@@ -29,8 +31,8 @@ _SOURCES = {
 }
 
 
-@dataclass(frozen=True)
-class RunResult:
+@dataclass(frozen=True, repr=False)
+class RunResult(NotebookResult):
     folder: Path | None
     results: dict[str, Any]  # as in results.json
     content: RunContent  # what the report shows
@@ -43,6 +45,14 @@ class RunResult:
     @property
     def spurious(self) -> dict[str, list[str]]:
         return self.results["spurious"]
+
+    @property
+    def verdict(self) -> Verdict:
+        return run_verdict(self.content)
+
+    @property
+    def scores(self) -> dict[str, Any]:
+        return self.results["models"]
 
 
 def run(data: Any, out: str | Path, **options: Any) -> RunResult:
@@ -80,7 +90,7 @@ def stage_experiment(out: str | Path, data: Any, options: dict[str, Any]) -> Exp
     record = read_record(absolute(out))
     if (data := record["data"] if data is None else data) is None:
         if record["settings"]:
-            raise DespurError(f"{out} was made from data in memory. Give that data again.")
+            raise DespurError(f"{out} was made from data in memory. Give it again: despur.run_stage(STAGE, OUT, data).")
         raise DespurError(f"{out} holds no run. Start one with the arguments DATA --out DIR.")
     # A newly named source replaces the old one whole: images must not go to a server that was named for another model.
     replaced = [prefixes for naming, prefixes in _SOURCES.items() if any(name in options for name in naming)]
