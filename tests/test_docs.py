@@ -1,6 +1,7 @@
 """Every sh and Python block of the docs is run, page by page, with tiny models in place of the real ones."""
 
 import ast
+import json
 import re
 import runpy
 import shutil
@@ -22,7 +23,10 @@ import despur
 from despur.backbone import object_views, weights
 from despur.backbone.names import local_weights
 from despur.cli.main import app
+from despur.experiment import demo_data
 from despur.registry import Registry
+from despur.report.notebook import NotebookResult
+from despur.shortcuts.pseudo import crops
 
 # What is only parsed, and why. Each pattern is looked for in a command, or in a Python block.
 NOT_RUN = {
@@ -60,6 +64,9 @@ def tiny_models(tmp_path_factory, tiny_dino):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(weights, "resolve_name", lambda name: resolve(name) and resolve(local_weights(name) or clip))
         patch.setattr(object_views, "_load", lambda name: load(str(tiny_dino)))
+        patch.setattr(crops, "purify", lambda *_: [0, 1])  # random weights may see no attribute in any crop
+        patch.setattr(demo_data, "_TRAINING", 20)
+        patch.setattr(demo_data, "_TEST_PER_GROUP", 3)
         patch.setattr(timm, "create_model", tiny_network)
         patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
         patch.setenv("DESPUR_CACHE", str(tmp_path_factory.mktemp("docs_cache")))
@@ -156,6 +163,21 @@ def test_the_examples_of_a_page(page, folder, reader):
             exec(compile(block.code, block.place, "exec"), vars(reader))
         else:
             parse_python(block)
+
+
+def test_the_notebook(folder):
+    cells = json.loads((CHECKOUT / "examples/three_jobs.ipynb").read_text())["cells"]
+    names, shown = {}, []
+    for cell in (cell for cell in cells if cell["cell_type"] == "code"):
+        assert (cell["outputs"], cell["execution_count"]) == ([], None)
+        statements = ast.parse("".join(cell["source"])).body
+        last = statements.pop() if isinstance(statements[-1], ast.Expr) else None
+        exec(ast.unparse(statements), names)
+        if last:  # as Jupyter shows it
+            value = eval(ast.unparse(last), names)
+            shown.append(value._repr_html_() if isinstance(value, NotebookResult) else repr(value))
+    assert sum("<strong>" in each for each in shown) == 3
+    assert type(names["repaired"].model) is type(names["model"])
 
 
 def test_each_exception_is_still_needed(folder):
