@@ -86,6 +86,7 @@ def prepare(folder):
         ("eurosat", "eurosat/2750", "eurosat/split_zhou_EuroSAT.json"),
         ("caltech101", "caltech-101/101_ObjectCategories", "caltech-101/split_zhou_Caltech101.json"),
         ("dtd", "dtd/images", "dtd/split_zhou_DescribableTextures.json"),
+        ("ucf101", "ucf101/UCF-101-midframes", "ucf101/split_zhou_UCF101.json"),
     ):
         names = list(json.loads((CHECKOUT / f"attrs/{stem}/core_attrs.json").read_text()))[:4]
         listed = {
