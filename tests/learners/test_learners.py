@@ -29,11 +29,14 @@ VARIANTS = {
     "class-specific prompts": ("prompts", {"ctx_init": "a photo of a", "csc": True}),
     "deeper tower": ("tower", {"tuned_blocks": 2, "rank": 2}),
 }
-# PromptSRC's published weights hold it so near a random CLIP that it cannot fit.
-LOOSER = {"promptsrc": {"text_loss_weight": 0.1, "image_loss_weight": 0.1, "templates": 2}}
+OPTIONS = {
+    "cocoop": {"ctx_init": "a photo of a"},
+    # The published weights hold it so near a random CLIP that it cannot fit.
+    "promptsrc": {"text_loss_weight": 0.1, "image_loss_weight": 0.1, "templates": 2},
+}
 # Every registered learner that trains on CLIP, and some with other settings.
 BUILDERS = {
-    name: (name, LOOSER.get(name, {})) for name, kind in LEARNERS.items() if not {"training", "sas"} & set(kind.cannot)
+    name: (name, OPTIONS.get(name, {})) for name, kind in LEARNERS.items() if not {"training", "sas"} & set(kind.cannot)
 } | VARIANTS
 
 
@@ -96,7 +99,7 @@ def test_fits_its_classes_and_leaves_clip_alone(tiny_clip, kind, precision):
     backbone = load_backbone(str(tiny_clip), "cpu", precision)
     before, learner = backbone.image_encoder()(pixels()), build(kind, backbone)
     initial = [parameter.clone() for parameter in learner.parameters()]
-    history = train(Objective(learner), batch_for(learner, backbone), 35)
+    history = train(Objective(learner), batch_for(learner, backbone), 25)
     assert history[-1]["ce"] < 0.75 * history[0]["ce"]
     assert history[-1]["acc"] > 60
     assert all(parameter.dtype == torch.float32 for parameter in learner.parameters())
