@@ -76,6 +76,8 @@ class WholeLogits(nn.Module):
         # The backbone's tower is no part of the learner, so it is held here, where it moves with the rest.
         uses_backbone = type(learner).from_pixels is Learner.from_pixels
         self.trunk = learner.task.backbone.image_module(learner.tuned_blocks) if uses_backbone else None
+        with torch.no_grad():  # what a learner works out on first use could not be traced
+            self(pixels[None].to(learner.task.device))
 
     def forward(self, pixels: Tensor) -> Tensor:
         learner, pixels = self.learner, self.black + self.resizing(pixels) * (self.white - self.black)

@@ -58,7 +58,6 @@ def export(
 def _converted(module: ClassifierModule, pixels: Tensor) -> Any:
     from onnxscript.ir.passes import common
 
-    module(pixels)  # what a learner works out on first use must not be traced
     try:
         with _quietly():
             program = torch.onnx.export(
