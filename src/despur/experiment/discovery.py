@@ -8,9 +8,10 @@ from despur.backbone.encoder import CENTRE
 from despur.errors import DespurError
 from despur.experiment.experiment import CORE, GROUPS, NONCORE, PSEUDO, SPURIOUS, Experiment
 from despur.experiment.steps import PLAIN_ERM, train_by_steps
-from despur.experiment.treatments import Treatments
+from despur.experiment.treatments import Treatments, passes_shield_on
 from despur.files import write_json
 from despur.shortcuts.attributes.probe import probe_attributes
+from despur.shortcuts.attributes.spurious import Attributes
 from despur.shortcuts.attributes.vocabulary import propose_attributes
 from despur.shortcuts.groups.blur_flip import BlurFlips, Blurred
 from despur.shortcuts.groups.file import write_groups
@@ -64,13 +65,22 @@ def make_pseudo_images(experiment: Experiment, into: Path, own_folders: set[Path
         model = settings.diffusion_model or DEFAULT_MODEL
         generate_images(experiment.encoder, experiment.dataset, wanted, into / PSEUDO, model, settings.seed)
     else:
-        # Crops cost four encodings for each image looked at, so only the classes that will use them get any.
-        mine_crops(
-            experiment.encoder,
-            experiment.dataset,
-            {name: wanted[name] for name in experiment.shielded_classes},
-            into / PSEUDO,
-        )
+        _crop_for_shielded_classes(experiment, wanted, into / PSEUDO)
+
+
+def _crop_for_shielded_classes(experiment: Experiment, wanted: Attributes, folder: Path) -> None:
+    """Crops cost four encodings for each image looked at, so only the classes that will use them get any."""
+    first = experiment.shielded_classes
+    mine_crops(experiment.encoder, experiment.dataset, {name: wanted[name] for name in first}, folder)
+
+    def gets_images(name: str) -> bool:
+        if name not in first:
+            mine_crops(experiment.encoder, experiment.dataset, {name: wanted[name]}, folder)
+        is_supplied = wanted[name] != experiment.spurious.spurious[name]
+        return is_supplied or any(pseudo_images(folder, name, attribute) for attribute in wanted[name])
+
+    if passes_shield_on(experiment):
+        experiment.spurious.shielded_classes(experiment.settings.sas_fraction, gets_images)
 
 
 def make_groups(experiment: Experiment, into: Path) -> None:

@@ -31,7 +31,7 @@ from despur.experiment.saved_model import MODEL_FILES
 from despur.experiment.settings import NOT_IN_A_SCAN, STAGES
 from despur.experiment.steps import check_validation
 from despur.experiment.train import make_models
-from despur.experiment.treatments import check_abilities
+from despur.experiment.treatments import check_abilities, passes_shield_on
 from despur.shortcuts.attributes.spurious import weights_path
 from despur.shortcuts.search import SOURCES
 from despur.training.parallel import from_main, is_main
@@ -113,7 +113,11 @@ def _stage(experiment: Experiment, folder: RunFolder, name: str) -> Stage:
                 partial(discovery.make_pseudo_images, experiment, own_folders=own),
                 [f"{PSEUDO}/*/*"],
                 [experiment.spurious_path],
-                lambda: [experiment.shielded_classes, pool and content_digests(find_images(pool))],
+                lambda: [
+                    experiment.shielded_classes,
+                    pool and content_digests(find_images(pool)),
+                    *["passed on"] * passes_shield_on(experiment),
+                ],
             )
         case "groups":
             trains = discovery.flips_need_training(experiment)

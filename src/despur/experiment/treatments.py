@@ -14,7 +14,7 @@ from despur.names import loose
 from despur.shortcuts.attributes.vocabulary import attribute_vectors
 from despur.shortcuts.groups.file import read_groups
 from despur.shortcuts.pseudo.categories import PseudoCategories, find_pseudo_images, pseudo_categories
-from despur.shortcuts.pseudo.folder import attribute_folder
+from despur.shortcuts.pseudo.folder import attribute_folder, pseudo_images
 from despur.shortcuts.swaps import swap_values
 from despur.training.head_fit import HeadProblem, PseudoTerm, Recipe, Swapped
 
@@ -32,6 +32,12 @@ def check_abilities(experiment: Experiment) -> None:
             if settings.intervention != "auto":
                 raise DespurError(f"{sentence} Turn that off, or choose another learner.")
             experiment.host.log(sentence)
+
+
+def passes_shield_on(experiment: Experiment) -> bool:
+    """Where SAS is demanded and despur makes the pseudo images, a class that gets none gives its place to the next."""
+    settings = experiment.settings
+    return settings.intervention == "exact" and settings.sas_weight > 0 and not settings.pseudo_images
 
 
 @dataclass
@@ -70,7 +76,13 @@ class Treatments:
         shielded, root = experiment.shielded_classes, experiment.pseudo_folder
         if experiment.settings.pseudo_images and not root.is_dir():
             raise DespurError(f"{root} is not a folder. Name the one that holds CLASS/ATTRIBUTE/*.jpg.")
-        found = find_pseudo_images(root, {name: experiment.spurious.spurious[name] for name in shielded})
+        attributes = experiment.spurious.spurious
+        if passes_shield_on(experiment):
+            shielded += experiment.spurious.shielded_classes(
+                experiment.settings.sas_fraction,
+                lambda name: any(pseudo_images(root, name, attribute) for attribute in attributes[name]),
+            )
+        found = find_pseudo_images(root, {name: attributes[name] for name in shielded})
         empty = [pair for pair, paths in found.items() if not paths]
         if empty and experiment.settings.pseudo_images:
             more = f" (nor for {len(empty) - 1:,} more)" if len(empty) > 1 else ""
@@ -156,7 +168,7 @@ class Treatments:
             cause = f"no pseudo image was found for {empty}" if found else "no class has a spurious attribute"
             raise DespurError(
                 f"SAS was asked for and cannot be applied: {cause}. Give spurious attributes and pseudo images, "
-                "shield more of the classes, or set λ to 0 to train without it."
+                "or set λ to 0 to train without it."
             )
         if empty:
             log(f"Left out, because no pseudo image shows them: {empty}")

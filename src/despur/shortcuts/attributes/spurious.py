@@ -1,8 +1,9 @@
 """What probing found: `spurious_attrs.json`, and the weights and SCR in a file beside it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from despur.errors import DespurError
@@ -18,18 +19,18 @@ class SpuriousAttributes:
     scr: dict[str, float] = field(default_factory=dict)
     weights: dict[str, dict[str, float]] = field(default_factory=dict)  # the probe's, by class and attribute
 
-    def shielded_classes(self, fraction: float) -> list[str]:
+    def shielded_classes(self, fraction: float, has_images: Callable[[str], bool] = lambda name: True) -> list[str]:
         """The `fraction` of all classes, rounded up and never none, with the highest SCR and a spurious attribute.
 
-        A class that was given attributes by hand has no SCR, and comes first.
+        A class that was given attributes by hand has no SCR, and comes first. One that fails `has_images` gives its
+        place to the next, and no class is asked about once there are enough.
         """
         if not 0 <= fraction <= 1:
             raise DespurError(f"The fraction of classes is {fraction}. Use a number from 0 to 1.")
         count = max(math.ceil(round(fraction * len(self.spurious), 9)), 1)
         candidates = [name for name, attributes in self.spurious.items() if attributes]
-        return sorted(candidates, key=lambda name: (-(self.scr.get(name) or math.inf), -len(self.spurious[name])))[
-            :count
-        ]
+        ranked = sorted(candidates, key=lambda name: (-(self.scr.get(name) or math.inf), -len(self.spurious[name])))
+        return list(islice(filter(has_images, ranked), count))
 
     def save(self, path: Path) -> None:
         details = {name: {"scr": self.scr[name], "weights": self.weights.get(name, {})} for name in self.scr}
