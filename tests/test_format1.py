@@ -90,6 +90,12 @@ def test_a_checkpoint_predicts_as_it_did(clip, tmp_path, monkeypatch, trainer, k
     assert probabilities_tested(monkeypatch, trainer, clip, table, *words) == in_class_order(EXPECTED[trainer][kind])
 
 
+def test_a_later_key_that_is_typed_is_refused_for_an_early_checkpoint(clip, tmp_path, monkeypatch):
+    words = "--output-dir", tmp_path / "tested", "--eval-only", "--model-dir", stored_training("SAS", clip, tmp_path)
+    with pytest.raises(despur.DespurError, match=r"CENTRING: 0\.0 there, 0\.4 now"):
+        probabilities_tested(monkeypatch, "SAS", clip, "renamed.csv", *words, "TRAINER.SAS.CENTRING", 0.4)
+
+
 @pytest.mark.parametrize("trainer", ["CoOp", "SAS"])
 def test_a_finished_training_is_not_repeated(clip, tmp_path, monkeypatch, capsys, trainer):
     folder, given = stored_training(trainer, clip, tmp_path), STORED / "runs/head"

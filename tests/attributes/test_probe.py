@@ -53,6 +53,13 @@ def test_the_highest_ratios_are_shielded(classes, fraction, count):
     assert findings.shielded_classes(fraction) == names[::-1][:count]
 
 
+def test_a_class_without_images_gives_its_place_to_the_next_and_no_more_are_tried():
+    ratios, asked = {"a": 0.1, "b": 0.4, "c": 0.3, "d": 0.2}, []
+    findings = SpuriousAttributes({name: ["water"] for name in ratios}, ratios)
+    assert findings.shielded_classes(0.5, lambda name: asked.append(name) or name != "b") == ["c", "d"]
+    assert asked == ["b", "c", "d"]
+
+
 def test_findings_read_back_with_or_without_their_weights(tmp_path):
     findings = SpuriousAttributes(
         {"duck": ["water"], "owl": []},

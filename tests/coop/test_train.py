@@ -85,6 +85,17 @@ def test_sas_probes_the_base_shots_as_sap_does_and_neither_replaces_an_edit(run)
     assert output.read_text() == "{}"
 
 
+def test_a_class_that_gets_no_crops_passes_the_shield_on(run, monkeypatch):
+    def purify(backbone, features, attribute, prompts):
+        return [] if "F/A-18" in prompts[0] else [0, 1]
+
+    monkeypatch.setattr("despur.shortcuts.pseudo.crops.purify", purify)
+    folder = run("on", "SAS", f"TRAINER.SAS.SPURIOUS_ATTR_PATH {run.root}/spurious.json")
+    assert "no pseudo image shows them: snow (F/A-18), a wooden fence (F/A-18)" in log_of(folder)
+    assert "Shielding 1 classes from 2 attributes, with 4 images: River" in log_of(folder)
+    assert [path.name for path in (folder / "pseudo_imgs").iterdir()] == ["River"]
+
+
 def test_a_rerun_trains_nothing_and_logs_to_the_same_file(run):
     folder = run("once")
     checkpoint = digest(saved_epochs(folder)[3])

@@ -137,6 +137,18 @@ def test_the_discriminant_is_silent_with_a_class_unseen_or_all_images_alike(feat
     assert not discriminant(torch.eye(2)).any()
 
 
+@torch.no_grad()
+def test_only_other_classes_are_judged_without_a_share_of_the_mean_training_feature(backbone):
+    features = functional.normalize(torch.randn(4, backbone.dim))
+    tower = build_learner("tower", backbone, dataset_of("cat", "dog"), centring=0.4, discriminant=0)
+    tower.observe(features, torch.tensor([0, 1, 0, 1]))
+    for names, seen in ((["cat", "dog"], features), (["eel", "owl", "cat"], features - 0.4 * features.mean(0))):
+        other = build_learner("tower", backbone, dataset_of(*names), centring=0.4, discriminant=0).eval()
+        other.load_state_dict(tower.state_dict())
+        expected = backbone.logit_scale * seen @ stock_texts(backbone, other.task.dataset.class_prompts).T
+        torch.testing.assert_close(other.logits(features, other.class_vectors()), expected, atol=1e-3, rtol=0)
+
+
 def test_an_erased_learner_counts_the_features_that_it_will_be_shown(backbone):
     tower, labels = build_learner("tower", backbone, dataset_of("cat", "dog")), torch.tensor([0, 1])
     tower.erasure = torch.diag((torch.arange(backbone.dim) > 0).float())

@@ -22,6 +22,7 @@ from despur.data.load import load_dataset
 from despur.data.sampling import draw_shots
 from despur.errors import DespurError
 from despur.experiment.classifier import VIEWS, Classifier
+from despur.experiment.described import class_descriptions
 from despur.experiment.host import Host
 from despur.experiment.ownership import digest_of
 from despur.experiment.scan_sample import sample_size, scan_split
@@ -112,9 +113,15 @@ class Experiment:
 
     @cached_property
     def task(self) -> Task:
-        device, described = choose_device(self.settings.device), self.given_attributes(self.settings.core_attributes)
+        device = choose_device(self.settings.device)
         dtype = choose_dtype(device, self.settings.precision)
-        return Task(self.dataset, lambda: self.encoder, device, dtype, described or {})
+        return Task(
+            self.dataset,
+            lambda: self.encoder,
+            device,
+            dtype,
+            class_descriptions(self.settings, self.dataset.class_names),
+        )
 
     @cached_property
     def learner(self) -> Learner:

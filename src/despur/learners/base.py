@@ -34,7 +34,7 @@ class Task:
     load_encoder: Callable[[], Encoder]
     device: torch.device
     dtype: torch.dtype
-    descriptions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # core attributes, by class name
+    descriptions: Mapping[str, Sequence[str]] = field(default_factory=dict)  # attributes, by class name
     is_restored: bool = False  # saved weights follow, so the initial ones do not matter
 
     @classmethod

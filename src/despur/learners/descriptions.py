@@ -1,5 +1,7 @@
 """Class vectors from descriptions, for the learners that keep the text tower frozen."""
 
+from typing import Literal
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -9,11 +11,12 @@ from despur.options import Options
 
 
 class DescribedSettings(Options):
-    describe_classes: bool = True  # with their core attributes, where they have some
+    describe_classes: bool = True  # with their attributes, where they have some
+    described_by: Literal["core", "all", "nonspurious"] = "core"  # which attributes
 
 
 def described_vectors(task: Task, settings: DescribedSettings) -> Tensor:
-    """[classes, dim]: half from a class's prompt with all its core attributes, half from it with one at a time."""
+    """[classes, dim]: half from a class's prompt with all its attributes, half from it with one at a time."""
     texts = []
     for name, prompt in zip(task.dataset.class_names, task.dataset.class_prompts, strict=True):
         parts = task.descriptions.get(name) if settings.describe_classes else None

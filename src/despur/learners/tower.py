@@ -17,6 +17,7 @@ class TowerSettings(DescribedSettings):
     rank: PositiveInt = 8
     anchor: NonNegativeFloat = 0.03  # the weight of the updates' squared size in the loss
     discriminant: NonNegativeFloat = 0.3  # the weight of the trained classes' linear discriminant in their logits
+    centring: NonNegativeFloat = 0.0  # the share of the mean training feature that other classes do not see
 
 
 class LowRank(nn.Module):
@@ -63,9 +64,11 @@ class TowerLearner(Learner):
         return functional.normalize(self.tail(inputs), dim=-1)
 
     def logits(self, features: Tensor, class_vectors: Tensor) -> Tensor:
-        logits = super().logits(features, class_vectors)
-        # It would fit the training images by itself, and leave the tower nothing to learn.
-        return logits if self.training else logits + self.settings.discriminant * self.discriminant(features)
+        if self.training:  # the discriminant would fit the images by itself, and leave the tower nothing to learn
+            return super().logits(features, class_vectors)
+        # A name that lies near every image of the domain would otherwise draw the images of other names.
+        centred = features - self.settings.centring * self.discriminant.foreign_centre
+        return super().logits(centred, class_vectors) + self.settings.discriminant * self.discriminant(features)
 
     def penalties(self) -> dict[str, Tensor]:
         sizes = [update.squared_size() for update in self.updates.children() if isinstance(update, LowRank)]

@@ -17,13 +17,17 @@ _HALF_WEIGHT_SHOTS = 16
 
 
 class Discriminant(nn.Module):
-    """Statistics that were saved for another list of classes load as none, and it then adds nothing."""
+    """Statistics that were saved for another list of classes load as none, and it then adds nothing.
+
+    Only their mean feature is kept, as `foreign_centre`. It is zero for the classes that were counted.
+    """
 
     classes: Tensor  # a digest of their names
     counts: Tensor
     sums: Tensor
     products: Tensor
     trust: Tensor
+    foreign_centre: Tensor
 
     def __init__(self, class_names: Sequence[str], dim: int, image_count: int) -> None:
         super().__init__()
@@ -35,6 +39,7 @@ class Discriminant(nn.Module):
         self.register_buffer("sums", torch.zeros(len(class_names), dim))
         self.register_buffer("products", torch.zeros(dim, dim))
         self.register_buffer("trust", torch.tensor(shots / (shots + _HALF_WEIGHT_SHOTS)))
+        self.register_buffer("foreign_centre", torch.zeros(dim), persistent=False)
         self._solved: tuple[Tensor, Tensor] | None = None
 
     @torch.no_grad()
@@ -43,6 +48,7 @@ class Discriminant(nn.Module):
         self.counts.mul_(kept).index_add_(0, labels, features.new_ones(len(labels)))
         self.sums.mul_(kept).index_add_(0, labels, features)
         self.products.addmm_(features.T, features, beta=kept)
+        self.foreign_centre.zero_()
         self._solved = None
 
     def forward(self, features: Tensor) -> Tensor:
@@ -65,7 +71,10 @@ class Discriminant(nn.Module):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         self._solved = None
+        self.foreign_centre.zero_()
         if state_dict.get(prefix + "classes", self.classes).item() != self.classes.item():
+            sums, counts = state_dict[prefix + "sums"], state_dict[prefix + "counts"]
+            self.foreign_centre.copy_(sums.sum(0) / counts.sum().clamp(min=1e-6))
             blank = {"counts": torch.zeros_like(self.counts), "sums": torch.zeros_like(self.sums)}
             blank |= {"products": torch.zeros_like(self.products), "classes": self.classes, "trust": self.trust}
             state_dict.update({prefix + name: tensor for name, tensor in blank.items()})

@@ -22,6 +22,8 @@ COMMAND = "sas_train.py"
 BACKBONE_WEIGHTS, TRAINING_IMAGES = "the backbone's weights", "the training images and their labels"
 _RECORD, _READABLE_RECORD = ".despur-config.json", "config.json"
 _FORMAT_VERSION = 2
+# Keys that the shipped recipe sets and that early records lack, with the values that those runs had in effect.
+_LATER_KEYS = {"TRAINER.SAS.DESCRIBED_BY": "core", "TRAINER.SAS.CENTRING": 0.0}
 
 
 def run_record(config: Config, dataset: Dataset) -> Record:
@@ -36,7 +38,7 @@ def run_record(config: Config, dataset: Dataset) -> Record:
 
 def migrated(record: Record) -> Record:
     """Version 1 lists λ, the learner and the descriptions as they were typed, also for a trainer that ignored them."""
-    trainer = record.get("TRAINER.NAME")
+    record, trainer = _predating(record) | record, record.get("TRAINER.NAME")
     if "format_version" in record or trainer in (None, "SAS"):
         return record
     record = record | {"TRAINER.SAS.LAMBDA": 0.0}
@@ -44,6 +46,16 @@ def migrated(record: Record) -> Record:
         record = {key: value for key, value in record.items() if key != "core attributes"}
         record["TRAINER.SAS.LEARNER"] = learner
     return record
+
+
+def keys_predated_by(folder: Path) -> Record:
+    """Those that the run there has no record of, with the values that keep it the model that it was."""
+    return _predating(_stored_record(folder))
+
+
+def _predating(record: Record) -> Record:
+    is_described = "TRAINER.SAS.DESCRIBE_CLASSES" in record
+    return {key: value for key, value in _LATER_KEYS.items() if is_described and key not in record}
 
 
 def images_digest(dataset: Dataset, samples: Sequence[Sample]) -> str:
@@ -83,11 +95,15 @@ def claim_folder(folder: Path, record: Record, sources: Record) -> None:
 
 
 def saved_record(folder: Path) -> Record:
+    return migrated(_stored_record(folder))
+
+
+def _stored_record(folder: Path) -> Record:
     """Empty if no run of ours is there. Version 0.1.0 wrote only the readable file."""
     for name in (_RECORD, _READABLE_RECORD):
         with suppress(DespurError):
             if isinstance(record := read_json(folder / name), dict) and {"images", "TRAINER.NAME"} <= record.keys():
-                return migrated(record)
+                return record
     return {}
 
 

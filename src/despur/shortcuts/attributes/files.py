@@ -11,8 +11,8 @@ from despur.names import Spellings, name_to_words, shared_name
 _EXAMPLE = '{"class name": ["attribute", ...]}'
 
 
-def read_attributes(path: str | Path, class_names: Sequence[str]) -> dict[str, list[str]]:
-    """Each class's attributes, in the order of `class_names`. The file may hold other classes too."""
+def read_attributes(path: str | Path, class_names: Sequence[str], is_partial: bool = False) -> dict[str, list[str]]:
+    """Each class's attributes, in the order of `class_names`. A file may hold more classes, and a partial one fewer."""
     path = Path(path).expanduser()
     content = read_mapping(path, _EXAMPLE)
     keys = Spellings(content)
@@ -23,7 +23,7 @@ def read_attributes(path: str | Path, class_names: Sequence[str]) -> dict[str, l
             absent.append(name)
         else:
             attributes[name] = _attribute_list(content[key], f"{path}, class {key!r}")
-    if absent:
+    if absent and not is_partial:
         more = f" and {len(absent) - 3:,} more" if len(absent) > 3 else ""
         raise DespurError(
             f"{path} lacks the class {', '.join(map(repr, absent[:3]))}{more}. "
