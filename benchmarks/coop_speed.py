@@ -11,7 +11,6 @@ import resource
 import subprocess
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -22,16 +21,18 @@ from plain_coop import BATCH_SIZE, PlainCoOp, seconds
 from despur.backbone.clip import load_backbone
 from despur.backbone.encoder import CENTRE, Encoder
 from despur.backbone.hardware import choose_dtype
-from despur.compat.coop.config import find_config, read_config_file, read_pairs, to_settings
+from despur.compat.coop.config import find_config, read_config_file, read_pairs
 from despur.compat.coop.data import load_shots
-from despur.compat.coop.experiment import Experiment
+from despur.compat.coop.host import CoOpHost
+from despur.compat.coop.translation import translate
+from despur.data.dataset import Dataset
 from despur.errors import plain_errors
+from despur.experiment.steps import build_phase
+from despur.experiment.treatments import Treatments
 from despur.files import read_json, read_text
+from despur.learners.base import Task
 from despur.learners.objective import Objective
-from despur.learners.prompts import PromptLearner
-from despur.learners.settings import LearnerSettings
-from despur.shortcuts.attributes.spurious import read_spurious
-from despur.shortcuts.pseudo.folder import pseudo_images
+from despur.learners.prompts import PromptLearner, PromptSettings
 from despur.training.batches import Batch
 from despur.training.loop import fit
 from despur.training.optimiser import Optimiser
@@ -44,23 +45,19 @@ DTYPES = {"fp32": torch.float32} | ({"bf16": DEFAULT_DTYPE} if torch.bfloat16 ==
 TIMED_IMAGES, TIMED_NAMES, TIMED_EPOCHS = 128, 50, 2
 
 
-def settings_for(trainer, pairs):
-    return to_settings(read_config_file(find_config(CONFIG, trainer)) | read_pairs(["TRAINER.NAME", trainer, *pairs]))
+def splits(job):
+    return [load_shots(job.dataset, job.root, job.shots, 1, part) for part in ("base", "new")]
 
 
-def splits(settings):
-    return [load_shots(settings.dataset, settings.root, settings.shots, 1, part) for part in ("base", "new")]
-
-
-def run_scripts(settings, pairs, cache=None):
+def run_scripts(job, pairs, cache=None):
     """Seconds for both scripts, from process start to exit, and the two accuracies."""
     with tempfile.TemporaryDirectory() as out:
-        env = os.environ | {"DATA": settings.root, "OUTPUT": out, "TRAINER": "CoOp", "OPTS": " ".join(pairs)}
+        env = os.environ | {"DATA": job.root, "OUTPUT": out, "TRAINER": "CoOp", "OPTS": " ".join(pairs)}
         env |= {"DESPUR_CACHE": cache} if cache else {}
 
         def both():
             for script in ("base2new_train.sh", "base2new_test.sh"):
-                command = ["bash", SCRIPTS / script, settings.dataset, "1", CONFIG]
+                command = ["bash", SCRIPTS / script, job.dataset, "1", CONFIG]
                 subprocess.run(command, env=env, check=True, stdout=subprocess.DEVNULL)
 
         taken = seconds(both)
@@ -68,70 +65,71 @@ def run_scripts(settings, pairs, cache=None):
         return taken, " / ".join(f"{read_json(path)['accuracy']:.1f}" for path in found)
 
 
-def time_job(baseline, settings, pairs, run_cold):
-    base, new = splits(settings)
-    steps = settings.optim.max_epoch * max(len(base.train) // BATCH_SIZE, 1)
+def time_job(baseline, config, pairs, run_cold):
+    job, epochs = config.job, config.values["OPTIM.MAX_EPOCH"]
+    base, new = splits(job)
+    steps = epochs * max(len(base.train) // BATCH_SIZE, 1)
     tested = len(base.test) + len(new.test)
     plain = {}
     for name, dtype in DTYPES.items():
         images, texts = baseline.step_seconds(base.class_words, dtype, 2 if run_cold else 1)
         plain[name] = steps * (images + texts) + tested * images / BATCH_SIZE
-        print(f"{settings.dataset}, baseline in {name}: {images + texts:.2f} s a step, {plain[name]:.0f} s computed")
+        print(f"{job.dataset}, baseline in {name}: {images + texts:.2f} s a step, {plain[name]:.0f} s computed")
 
     if run_cold:
         with tempfile.TemporaryDirectory() as cache:
-            (cold, accuracy), (warm, _) = run_scripts(settings, pairs, cache), run_scripts(settings, pairs, cache)
+            (cold, accuracy), (warm, _) = run_scripts(job, pairs, cache), run_scripts(job, pairs, cache)
     else:
-        _, (warm, accuracy) = run_scripts(settings, pairs), run_scripts(settings, pairs)
-        encoder = Encoder(load_backbone(settings.backbone, "cpu"))
+        _, (warm, accuracy) = run_scripts(job, pairs), run_scripts(job, pairs)
+        encoder = Encoder(load_backbone(job.backbone, "cpu"))
         items = [(sample.path, CENTRE) for sample in base.test[:TIMED_IMAGES]]
         each = seconds(lambda: list(encoder.encode(items)), 2) / len(items)
-        cold = warm + each * (tested + len(base.train) * min(settings.cached_views, settings.optim.max_epoch))
+        cold = warm + each * (tested + len(base.train) * min(config.settings.cached_views, epochs))
     for label, ours in (("cold" if run_cold else "cold (computed)", cold), ("warm", warm)):
         ratios = ", ".join(f"{total / ours:.1f}x the baseline in {name}" for name, total in plain.items())
-        print(f"{settings.dataset}, {label}: {ours:.0f} s, {ratios}; base / new {accuracy}")
+        print(f"{job.dataset}, {label}: {ours:.0f} s, {ratios}; base / new {accuracy}")
 
 
-def time_sas(settings, label):
+def phase_of(values, dataset):
+    """Earlier stages are run unless the output folder holds them."""
+    host = CoOpHost(translate(values), dataset, lambda line: None)
+    host.check_training()
+    host.claim_folder()
+    host.advance("groups")
+    treatments = Treatments(host.experiment)
+    return build_phase(treatments, treatments.exact_recipe())
+
+
+def time_sas(config, label):
     """Set-up, and the epochs in turn, so that a change in the machine's load falls on both sides."""
-    base, _ = splits(settings)
-    settings = replace(settings, transforms=("normalize",))  # a cached row costs the same, whichever view it shows
+    (base, _), count = splits(config.job), config.values["OPTIM.MAX_EPOCH"]
+    # A cached row costs the same, whichever view it shows.
+    values = config.values | {"INPUT.TRANSFORMS": ("normalize",), "TRAINER.SAS.CLASS_FRACTION": 1.0}
     with tempfile.TemporaryDirectory() as out:
-        settings = replace(settings, output_dir=out, shield=replace(settings.shield, class_fraction=1.0))
-        next(Experiment(settings, base, lambda line: None).stages())
-        given = replace(
-            settings.shield, spurious_attr_path=f"{out}/spurious_attrs.json", pseudo_imgs_dir=f"{out}/pseudo_imgs"
-        )
-        drop_attributes_without_images(given, base)
-        stages, set_up = [], []
-        for shield in (replace(given, weight=0.0), given):
-            job = replace(settings, shield=shield)
-            set_up.append(seconds(lambda job=job: stages.append(next(Experiment(job, base, lambda _: None).stages()))))
-        last = settings.optim.max_epoch - 1
+        shielded = values | {"OUTPUT_DIR": f"{out}/sas"}
+        phase_of(shielded, base)  # probing and mining are not timed
+        phases, set_up = [], []
+        for side in (values | {"OUTPUT_DIR": f"{out}/plain", "TRAINER.SAS.LAMBDA": 0.0}, shielded):
+            set_up.append(seconds(lambda side=side: phases.append(phase_of(side, base))))
         rounds = [
-            [seconds(lambda s=s: fit(s.method, s.batches, s.optimiser, last, log=lambda _: None)) for s in stages]
+            [seconds(lambda p=p: fit(p.objective, p.batches, p.optimiser, count - 1, log=str)) for p in phases]
             for _ in range(1 + TIMED_EPOCHS)
         ]
     epochs = [min(side) for side in zip(*rounds, strict=True)]
-    totals = [start + settings.optim.max_epoch * epoch for start, epoch in zip(set_up, epochs, strict=True)]
+    totals = [start + count * epoch for start, epoch in zip(set_up, epochs, strict=True)]
     print(
-        f"{settings.dataset}, {label}, SAS on all classes ({len(stages[1].method.sas.owners)} categories): a step "
-        f"{epochs[0] / len(stages[0].batches):.4f} s, {epochs[1] / epochs[0] - 1:+.0%} with SAS; "
+        f"{config.job.dataset}, {label}, SAS on all classes ({len(phases[1].objective.sas.owners)} categories): a step "
+        f"{epochs[0] / len(phases[0].batches):.4f} s, {epochs[1] / epochs[0] - 1:+.0%} with SAS; "
         f"set-up and all epochs {totals[0]:.1f} s computed, {totals[1] / totals[0] - 1:+.0%} with SAS"
     )
-
-
-def drop_attributes_without_images(shield, dataset):
-    findings, root = read_spurious(shield.spurious_attr_path, dataset.class_names), Path(shield.pseudo_imgs_dir)
-    kept = {name: [a for a in listed if pseudo_images(root, name, a)] for name, listed in findings.spurious.items()}
-    replace(findings, spurious=kept).save(Path(shield.spurious_attr_path))
 
 
 def our_step(backbone_name, class_words, precision):
     """Seconds for a step on cached features, and the process's peak memory in GB."""
     backbone = load_backbone(backbone_name, "cpu", precision)
-    method = Objective(PromptLearner(backbone, class_words, LearnerSettings()))
-    optimiser, rows = Optimiser(method.learner, OptimSettings(name="sgd", 0.002)), torch.arange(BATCH_SIZE)
+    task = Task.on(Encoder(backbone), Dataset(Path(), tuple(class_words), tuple(class_words), ()))
+    method = Objective(PromptLearner(task, PromptSettings()))
+    optimiser, rows = Optimiser(method.learner, OptimSettings(name="sgd", lr=0.002)), torch.arange(BATCH_SIZE)
     batch = Batch(torch.nn.functional.normalize(torch.randn(BATCH_SIZE, backbone.dim)), rows % len(class_words), rows)
     taken = seconds(lambda: optimiser.step(method(batch)["loss"]), 3)
     # ru_maxrss would count the parent's memory at the fork.
@@ -166,10 +164,11 @@ def main(
     pairs = ["USE_CUDA", "False", *opts.split()]
 
     def job(trainer, name, config_of=None):
-        own = ["DATASET.ROOT", str(data.resolve()), "DATASET.NAME", name, "DATASET.NUM_SHOTS", "16", "SEED", "1"]
-        return replace(settings_for(config_of or trainer, own + pairs), trainer=trainer, subsample="base")
+        own = {"DATASET.ROOT": str(data.resolve()), "DATASET.NAME": name, "DATASET.NUM_SHOTS": 16, "SEED": 1}
+        own |= {"DATASET.SUBSAMPLE_CLASSES": "base", "TRAINER.NAME": trainer}
+        return translate(read_config_file(find_config(CONFIG, config_of or trainer)) | own | read_pairs(pairs))
 
-    backbone_name = job("CoOp", dataset[0]).backbone
+    backbone_name = job("CoOp", dataset[0]).job.backbone
     print(f"{backbone_name}, {torch.get_num_threads()} threads, default precision {DEFAULT_DTYPE}")
     baseline = PlainCoOp(backbone_name)
     if "job" in part:

@@ -106,7 +106,7 @@ class PlainCoCoOp(PlainPrompts):
 class PlainDeepPrompts(PlainPrompts):
     def images(self, pixels):
         visual = self.model.visual
-        prompts = [each.expand(len(pixels), -1, -1) for each in self.image_prompts()]
+        prompts = [each.to(visual.proj).expand(len(pixels), -1, -1) for each in self.image_prompts()]
         x = torch.cat([visual.class_embedding.expand(len(pixels), 1, -1), visual.conv1(pixels).flatten(2).mT], 1)
         x = visual.ln_pre(torch.cat([x + visual.positional_embedding, prompts[0]], 1))
         for number, block in enumerate(visual.transformer.resblocks):
