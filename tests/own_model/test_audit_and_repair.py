@@ -13,7 +13,10 @@ from torch import nn
 import despur
 from despur.cli.main import main
 from despur.data.tables import write_table
+from despur.own_model.refit import LayerTrials, knows_by_heart
 from despur.own_model.reliance import measure_pull
+from despur.training.head_fit import HeadProblem, Recipe
+from despur.training.logistic import Linear, fit_plain_probe
 
 
 def harmful(result):
@@ -67,6 +70,13 @@ def test_predictions_get_findings_too(biased, options, tmp_path):
         assert ("site" in saved["checked"], "surroundings" in saved["not_checked"]) == (True, True)
 
 
+def test_a_large_set_is_sampled_but_no_prediction_is_dropped(biased, options, tmp_path, monkeypatch):
+    monkeypatch.setattr("despur.own_model.audit._MOST_IMAGES", 50)
+    write_table(tmp_path / "p.csv", ["path", "prediction"], [(row["path"], "dot") for row in rows_of(biased)[200:]])
+    result = despur.audit(biased, tmp_path / "p.csv", **options)
+    assert (len(result.paths), result.accuracy.mean.count, result.accuracy.mean.value) == (130, 80, 0.5)
+
+
 def test_in_balanced_images_the_errors_show_the_shortcut(biased, options):
     result = despur.repair(spots_model(2), part_of(biased, "test"), preprocess=preprocess, unseen=True, **options)
     assert ("site" in harmful(result), result.findings[0]["from_errors"], result.is_repaired) == (True, True, True)
@@ -101,6 +111,23 @@ def test_a_repair_is_a_copy_that_differs_in_its_last_layer(reliance, bias, biase
     drawn = [rows[place] for place in result.sampler([row["path"] for row in rows], torch.Generator().manual_seed(0))]
     counts = Counter((row["split"], row["label"], row["site"]) for row in drawn)
     assert list(counts.values()) == pytest.approx([50] * 4, abs=18)
+
+
+def test_a_layer_that_knows_its_images_by_heart_is_told_from_a_good_one():
+    generator = torch.Generator().manual_seed(0)
+    labels, truth = torch.arange(400) % 2, Linear(torch.eye(2, 300), torch.zeros(2))
+    features = torch.randn(400, 300, generator=generator) + 1.5 * truth.weight[labels]
+    for own, is_by_heart in ((fit_plain_probe(features, labels, 2), True), (truth, False)):
+        problem = HeadProblem({"whole": features}, labels, own.weight, 1.0, 0 * labels)
+        trials = LayerTrials(problem, own, torch.arange(400) % 5, labels >= 0)
+        assert knows_by_heart(trials, Recipe(penalty=1.0)) == is_by_heart
+
+
+def test_a_validation_split_decides_and_the_test_split_does_not(options, tmp_path):
+    table = draw_spots(tmp_path, {"train": (36, 12), "val": (10, 10), "test": (5, 5)})
+    result = despur.repair(spots_model(2), table, preprocess=preprocess, **options)
+    assert result.reason.startswith("On the validation images, accuracy goes from 50.0% to 100.0%")
+    assert result.audit.results["scored"] == {"split": "test", "images": 20}
 
 
 class RimOnly(Measures):

@@ -175,6 +175,17 @@ def test_no_code_in_an_archive_is_run(archive, dataset, tmp_path):
     assert not mark.exists()
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_an_onnx_file_may_carry_its_classes_and_resizing(dataset, tmp_path):
+    onnx = pytest.importorskip("onnx")
+    model = onnx.load(path := as_onnx(network(), tmp_path))
+    rule = {"size": 32, "mode": "squash", "filter": "bicubic"}
+    onnx.helper.set_model_props(model, {"class_names": '["spot", "dot"]', "resize": json.dumps(rule)})
+    onnx.save(model, path)
+    logits = start_runner(path, None, None, dataset, None).on_files([dataset.train[0].path]).logits
+    torch.testing.assert_close(logits, network()(preprocess(Image.open(dataset.train[0].path))[None]).detach().flip(1))
+
+
 def test_a_program_in_training_mode_is_refused(tmp_path):
     with pytest.raises(DespurError, match="training mode"):
         load_model(as_pt2(network().train(), tmp_path))

@@ -43,6 +43,7 @@ def audit(
     suspect: Suspects = None,
     ignore: Ignored = None,
     attribute: Annotated[list[str] | None, typer.Option(help="A word on which errors may gather.")] = None,
+    all: Annotated[bool, typer.Option("--all", help="Look at every image of a large set.")] = False,
     backbone: Backbone = None,
     object_backbone: ObjectBackbone = None,
     words: Words = None,

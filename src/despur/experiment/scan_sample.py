@@ -74,8 +74,8 @@ def scan_split(dataset: Dataset, size: int | None, seed: int) -> Split:
             f"A sample of {size:,} of the {len(dataset.train):,} images, even over the classes, was looked at and "
             "searched for copies. File facts and columns come from every image. --all looks at them all.",
         )
-        train, unseen = _stratified(dataset.train, size, seed)
-        val, test = (_stratified(own, size // 2, seed)[0] for own in (dataset.val, dataset.test))
+        train, unseen = stratified(dataset.train, size, seed)
+        val, test = (stratified(own, size // 2, seed)[0] for own in (dataset.val, dataset.test))
         dataset = replace(dataset, train=train, val=val, test=test)
     split = split_dataset(dataset, None, seed)
     grouped = () if split.refit_on else tuple(sample for sample in split.dataset.test if sample.group)
@@ -83,7 +83,7 @@ def scan_split(dataset: Dataset, size: int | None, seed: int) -> Split:
     return replace(split, dataset=dataset, refit_on=(), unseen=unseen, notices=notices + split.notices)
 
 
-def _stratified(samples: Samples, size: int, seed: int) -> tuple[Samples, Samples]:
+def stratified(samples: Samples, size: int, seed: int) -> tuple[Samples, Samples]:
     """Those drawn, and the rest. The largest classes give up images first, and a larger draw holds a smaller one."""
     if len(samples) <= size:
         return samples, ()

@@ -12,8 +12,10 @@ from despur.own_model.reliance import Reliance, RelianceTest
 from despur.own_model.runner import Runner
 from despur.own_model.study import Study
 from despur.shortcuts.findings import Finding, coincide
+from despur.shortcuts.links import Link
 
 _NEARLY_AS_STRONG = 0.75
+_MOST_TREATED = 3
 _GAIN_OF_ANOTHER_ORDER = 0.3
 
 
@@ -50,6 +52,23 @@ class Examination:
                 *(each for each in found if each.finding.name not in added),
             ]
         return sorted(found, key=lambda each: ("harmful", "confounded", "linked").index(each.finding.grade))
+
+    @cached_property
+    def relied_on(self) -> list[Finding]:
+        """The harmful findings to train against. The user's group column is kept for scoring."""
+        harmful = (each.finding for each in self.findings if each.finding.grade == "harmful")
+        return [each for each in harmful if not each.twin_of and not each.link.suspect.verdict_only][:_MOST_TREATED]
+
+    @cached_property
+    def links_to_balance(self) -> list[Link]:
+        """Those, and the dataset's other shortcuts: whatever is fitted on these images would pick them up."""
+        links, labels = [each.link for each in self.relied_on], self.study.images.all_labels
+        for each in self.study.shortcuts.treated:
+            if each.grade != "linked" and not any(
+                own is each.link or coincide(own, each.link, labels) for own in links
+            ):
+                links.append(each.link)
+        return links
 
     @cached_property
     def order_warning(self) -> str | None:

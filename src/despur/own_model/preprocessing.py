@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import PositiveFloat, PositiveInt, model_validator
 from torch import Tensor
 from torchvision.transforms import InterpolationMode, functional
 
@@ -29,8 +29,8 @@ class Preprocessing(Options):
     interpolation: Literal["bilinear", "bicubic", "nearest", "lanczos"] = "bilinear"
     channels: Literal["rgb", "bgr", "grey"] = "rgb"
     white: PositiveFloat = 1.0  # the value of a white pixel before `mean` and `std`
-    mean: float | list[float] = Field(0.0)
-    std: PositiveFloat | list[PositiveFloat] = Field(1.0)
+    mean: float | list[float] = 0.0
+    std: PositiveFloat | list[PositiveFloat] = 1.0
 
     @model_validator(mode="after")
     def _has_a_value_a_channel(self) -> "Preprocessing":

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
+from scipy.stats import binom
 from torch import Tensor
 
 from despur.experiment.choice import MEASURED, best_plain_probe, swaps_keep_the_class, tune
@@ -18,17 +19,17 @@ from despur.report.verdict import quoted
 from despur.shortcuts.findings import Finding
 from despur.shortcuts.links import joint_contexts
 from despur.shortcuts.swaps import as_swapped
-from despur.training.folds import ALWAYS_TRAINED, UNUSED
+from despur.training.folds import ALWAYS_TRAINED, splits
 from despur.training.head_fit import ZERO_SHOT, HeadProblem, Recipe, Swapped
 from despur.training.logistic import Linear
 from despur.training.trials import Bar, HeldOutRows, Trials
 
 _OWN = ZERO_SHOT  # the user's layer stands where a run has the zero-shot classifier
-_CLEARLY, _LITTLE_COST = Bar(1.0, 0.01), Bar(1.0, 0.02)
+_CLEARLY, _LITTLE_COST = Bar(1.0, 0.01), Bar(0.0, 0.02)
 _NO_ROOM_LEFT = 0.97  # a layer that gets this much right cannot be beaten, whatever it does on new images
 _MOST_SWAPS = 256
-# With four times the images, a probe gains so much. No number of images gains it more than this many times that.
-_MOST_FURTHER_GAIN = 3.0
+# A probe is also fitted on a quarter of the images. The user may have had 4³ times as many as there are here.
+_PARTS, _MOST_MULTIPLICATIONS, _LEVEL = 4, 3, 0.01
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class LayerTrials(Trials):
 
     def __init__(self, problem: HeadProblem, own: Linear, folds: Tensor, counted: Tensor) -> None:
         super().__init__(problem, folds, problem.contexts, counted)
-        self.own, self.folds, self.counted = own, folds, counted
+        self.own, self.folds = own, folds
 
     def logits(self, recipe: Recipe) -> Tensor:
         return self.own(self.problem.views["whole"][self.rows]) if recipe == _OWN else super().logits(recipe)
@@ -56,11 +57,9 @@ class LayerTrials(Trials):
         return Linear(head.weights["whole"], head.bias)
 
 
-def refit(
-    examination: Examination, features: Tensor, own: Linear, treated: Sequence[Finding], is_unseen: bool
-) -> Refit:
+def refit(examination: Examination, features: Tensor, own: Linear, is_unseen: bool) -> Refit:
     """`features` are of all the study's images. `is_unseen` says that the model was trained on none of them."""
-    images, links = examination.study.images, [each.link for each in treated]
+    images, treated, links = examination.study.images, examination.relied_on, examination.links_to_balance
     count, contexts = len(images.labels), joint_contexts(links, images.all_labels)[0]
     problem = HeadProblem(
         {"whole": features[:count]},
@@ -69,13 +68,13 @@ def refit(
         1.0,
         contexts[:count],
         [link.suspect.values for link in links],
-        swapped=_swapped(examination, treated),
+        swapped=_swapped(examination),
     )
     trials = LayerTrials(problem, own, images.folds, images.is_independent)
     if not len(trials.rows):
         return Refit(None, "there are too few images to hold any out, and so to tell whether a new layer is better.")
     full = Recipe(balance=True, erase=True, swaps=bool(problem.swapped))
-    if full.swaps and not any(link.suspect.foreign for link in links):
+    if full.swaps and not all(link.suspect.foreign for link in links if link.suspect.lies_in):
         full = replace(full, swaps=swaps_keep_the_class(trials, full))
     # A new layer forgets what the old one learned by heart. A corrected one keeps what it knows from other images.
     new, corrected = (tune(trials, full, (anchor,), MEASURED) for anchor in (0.0, 1.0))
@@ -85,8 +84,10 @@ def refit(
         chosen, scores = _choose_on_validation(trials, validation, features, list(recipes))
         reason = f"On the validation images, {_change(scores[_OWN], scores[chosen])}"
     else:
+        confounded = [each.link for each in examination.study.shortcuts.findings if each.grade == "confounded"]
+        is_too_few = any(each.against < ENOUGH_AGAINST or each.link in confounded for each in treated)
         scores = {recipe: trials.accuracy(recipe) for recipe in recipes}
-        chosen, reason = _choose_out_of_fold(trials, treated, new, corrected, is_unseen)
+        chosen, reason = _choose_out_of_fold(trials, treated, is_too_few, new, corrected, is_unseen)
     candidates = [(what, scores[recipe], recipe == chosen) for recipe, what in recipes.items()]
     if chosen != _OWN:
         return Refit(trials.layer(chosen), reason, candidates)
@@ -98,10 +99,10 @@ def refit(
     )
 
 
-def _swapped(examination: Examination, treated: Sequence[Finding]) -> list[Swapped]:
+def _swapped(examination: Examination) -> list[Swapped]:
     images, runner = examination.study.images, examination.runner
     assert runner is not None
-    exchanges = (Exchange(images, runner, each.link, _MOST_SWAPS) for each in treated)
+    exchanges = (Exchange(images, runner, link, _MOST_SWAPS) for link in examination.links_to_balance)
     return [as_swapped(each.link, each.pairs, {"whole": each.exchanged.features}) for each in exchanges if each.pairs]
 
 
@@ -126,23 +127,23 @@ def _choose_on_validation(
 
 
 def _choose_out_of_fold(
-    trials: LayerTrials, treated: Sequence[Finding], new: Recipe, corrected: Recipe, is_unseen: bool
+    trials: LayerTrials, treated: Sequence[Finding], is_too_few: bool, new: Recipe, corrected: Recipe, is_unseen: bool
 ) -> tuple[Recipe, str]:
     own, candidates = trials.accuracy(_OWN), [new, corrected]
     better = [each for each in candidates if trials.beats(each, _OWN)]
     if better and (is_unseen or new in better):
         chosen = max(better, key=trials.accuracy) if is_unseen else new
         return chosen, f"On held-out images, {_change(own, trials.accuracy(chosen))}"
-    if not is_unseen and trials.beats(new, plain := best_plain_probe(trials)) and _knows_by_heart(trials, plain):
+    if not is_unseen and trials.beats(new, plain := best_plain_probe(trials)) and knows_by_heart(trials, plain):
         return new, (
             "Your layer has learned these images by heart, so a plain refit stood in for it. On held-out images, "
             + _change(trials.accuracy(plain), trials.accuracy(new))
         )
     if better:
-        return corrected, f"On held-out images, {_change(own, trials.accuracy(corrected))}"
+        caution = "If the model was trained on these images, both will be lower on new ones."
+        return corrected, f"On held-out images, {_change(own, trials.accuracy(corrected))} {caution}"
 
     unmeasured = "The gain on real images is unmeasured: check it on some that go against the findings."
-    is_too_few = any(each.against < ENOUGH_AGAINST for each in treated)
     cheap = [each for each in candidates if not trials.beats(_OWN, each, _LITTLE_COST)]
     if cheap and own >= _NO_ROOM_LEFT and not is_unseen and not is_too_few:
         return cheap[0], (
@@ -161,17 +162,21 @@ def _choose_out_of_fold(
     return _OWN, ""
 
 
-def _knows_by_heart(trials: LayerTrials, plain: Recipe) -> bool:
-    """Whether the user's layer is further ahead of a plain refit than any number of other images could put it."""
-    folds = trials.folds
-    is_spared = (torch.rand(len(folds), generator=torch.Generator().manual_seed(0)) < 0.75) & (folds >= 0)
-    if len((kept := trials.problem.labels[~is_spared & (folds != UNUSED)]).unique()) < len(trials.own.bias):
-        return False
-    fewer = Trials(trials.problem, folds.masked_fill(is_spared, UNUSED), trials.problem.labels, trials.counted)
-    refitted = trials.correct(plain)
-    lead, growth = trials.correct(_OWN) - refitted, refitted[torch.isin(trials.rows, fewer.rows)].mean()
-    growth = (growth - fewer.correct(plain).mean()).clamp(min=0)
-    return bool(lead.mean() > _MOST_FURTHER_GAIN * growth + 2 * lead.std() / len(kept) ** 0.5)
+def knows_by_heart(trials: LayerTrials, plain: Recipe) -> bool:
+    """Whether the user's layer is further ahead of a plain refit than far more images, and other ones, could put it."""
+    problem, wrong = trials.problem, 1 - trials.correct(plain)
+    wrong_with_fewer = torch.zeros(len(problem.labels))
+    for trained, held in splits(trials.folds):
+        by_class = trained[problem.labels[trained].argsort(stable=True)]
+        for start in range(min(_PARTS, len(by_class))):
+            answers = problem.solve(by_class[start::_PARTS], plain)(problem.views, held).argmax(1)
+            wrong_with_fewer[held] += (answers != problem.labels[held]) / _PARTS
+    growth = wrong_with_fewer[trials.rows] - wrong
+    most_growth = float(growth.mean().clamp(min=0) + growth.std(correction=0) / len(growth) ** 0.5)
+    # Errors fall by at most the same factor each time that the images are multiplied.
+    rate = float(wrong.mean())
+    least_rate = rate * (rate / max(rate + most_growth, 1e-9)) ** _MOST_MULTIPLICATIONS
+    return bool(binom.cdf(int((1 - trials.correct(_OWN)).sum()), len(wrong), least_rate) < _LEVEL)
 
 
 def _own_swap_accuracy(trials: LayerTrials) -> float:

@@ -17,6 +17,7 @@ from despur.own_model.exchange import Exchange
 from despur.own_model.runner import Runner
 from despur.own_model.study import Study
 from despur.shortcuts.findings import Finding
+from despur.shortcuts.images import Images
 from despur.shortcuts.links import LEVEL, Link, joint_contexts
 from despur.shortcuts.suspect import UNKNOWN
 from despur.training.folds import UNUSED
@@ -26,7 +27,8 @@ from despur.training.trials import Trials
 ENOUGH_AGAINST = 10
 # Beyond what a reference probe loses. Bare answers, and images that a model has learned by heart, understate the pull.
 _LEAST_PULL, _LEAST_UNDERSTATED_PULL, _BY_HEART = 1 / 3, 0.25, 0.85
-_LEAST_PULL_IN_DOUBT = 0.5  # for what may be part of the class
+# For what may be part of the class. A weaker model loses more than the reference on images that are simply hard.
+_TIMES_EXCUSED_IN_DOUBT = 3.0
 _MOST_EXCUSED = 0.3
 _LEAST_AGAINST = 3
 _TREATED, _PLAIN = Recipe(penalty=1.0, balance=True, erase=True), Recipe(penalty=0.1)
@@ -131,12 +133,14 @@ class RelianceTest:
         excused = max(reference.pull, 0.0) if reference else float(is_in_doubt)
         found = replace(found, excused=excused if is_in_doubt else min(excused, _MOST_EXCUSED))
         is_understated = not self._runner or (name == "training" and found.going_against.value >= _BY_HEART)
-        least = _LEAST_PULL_IN_DOUBT if is_in_doubt else _LEAST_UNDERSTATED_PULL if is_understated else _LEAST_PULL
+        least = _LEAST_UNDERSTATED_PULL if is_understated else _LEAST_PULL
+        if is_in_doubt:
+            least = _LEAST_PULL + (_TIMES_EXCUSED_IN_DOUBT - 1) * excused
         return replace(found, is_proven=found.excess >= least and found.p_value <= level)
 
     def _on_exchanged(self, finding: Finding, level: float) -> Reliance | None:
-        is_foreign, exchange = finding.link.suspect.foreign, self.exchange(finding.link)
-        if not exchange or not exchange.pairs or (finding.grade == "linked" and not is_foreign):
+        suspect, exchange = finding.link.suspect, self.exchange(finding.link)
+        if not exchange or not exchange.pairs or (finding.grade == "linked" and not suspect.foreign):
             return None
         images = self._study.images
         labels = images.labels[exchange.rows].repeat(2)
@@ -149,12 +153,16 @@ class RelianceTest:
         if not found or found.pull < _LEAST_PULL:
             return found
         # An exchange may take part of the class with it. Then it misleads every model, and proves nothing.
-        views = [{"whole": each} for each in (images.whole[exchange.rows], images.encoder.rows(exchange.items)[:])]
-        problem = images.whole_problem(joint_contexts([finding.link], images.labels)[0], [finding.link.suspect.values])
-        heads = (problem.solve((images.folds != UNUSED).nonzero()[:, 0], each) for each in (ZERO_SHOT, _TREATED))
-        references = filter(None, (pull_of(*map(head, views)) for head in heads))
-        excused = min((each.pull for each in references if each.going_with.low > 1 / images.classes), default=1.0)
-        found = replace(found, excused=min(max(excused, 0.0), _MOST_EXCUSED) if is_foreign else max(excused, 0.0))
+        if suspect.lies_in == "surroundings" and images.parts:
+            excused = _TIMES_EXCUSED_IN_DOUBT * _skill_lost_on_objects(images, images.parts.object)
+        else:
+            views = [{"whole": each} for each in (images.whole[exchange.rows], images.encoder.rows(exchange.items)[:])]
+            problem = images.whole_problem(joint_contexts([finding.link], images.labels)[0], [suspect.values])
+            heads = (problem.solve((images.folds != UNUSED).nonzero()[:, 0], each) for each in (ZERO_SHOT, _TREATED))
+            references = filter(None, (pull_of(*map(head, views)) for head in heads))
+            excused = min((each.pull for each in references if each.going_with.low > 1 / images.classes), default=1.0)
+        is_mark = suspect.foreign and suspect.lies_in == "rim"
+        found = replace(found, excused=max(min(excused, _MOST_EXCUSED) if is_mark else excused, 0.0))
         is_telling = found.excused <= _MOST_EXCUSED
         return replace(found, is_proven=is_telling and found.excess >= _LEAST_PULL and found.p_value <= level)
 
@@ -169,3 +177,16 @@ class RelianceTest:
             head = problem.solve((images.folds != UNUSED).nonzero()[:, 0], recipe)
             margins[count:] = margins_of(head({"whole": images.whole[count:]}), images.all_labels[count:])
         return margins
+
+
+def _skill_lost_on_objects(images: Images, objects: Tensor) -> float:
+    """Of a probe's held-out accuracy above chance, the share that is lost when it sees only the object."""
+    whole = images.whole_problem()
+    problems = (
+        whole,
+        replace(whole, views={"whole": objects[: len(images.labels)]}, zero_shot=0 * objects[: images.classes]),
+    )
+    usual, alone = (
+        Trials(each, images.folds, images.labels).accuracy(_PLAIN) - 1 / images.classes for each in problems
+    )
+    return 1 - alone / usual if usual > 0 else 1.0

@@ -28,11 +28,9 @@ from despur.report.audit import Audit, write_audit_report
 from despur.report.notebook import NotebookResult
 from despur.report.repair import repair_verdict
 from despur.report.verdict import Verdict, quoted
-from despur.shortcuts.findings import Finding
 from despur.terminal import say
 from despur.training.logistic import Linear
 
-_MOST_TREATED = 3
 _LEAST_AGREEMENT = 0.99
 
 
@@ -102,11 +100,11 @@ def repair(
         study = Study.of(dataset.noting(*runner.notices), dataset.val + dataset.test, settings)
         answers = runner.on_files(study.paths)
         examination = Examination(study, answers.logits, runner)
-        treated = _relied_on(examination)
+        treated = examination.relied_on
         if why := examination.order_warning:
             outcome = Refit(None, why[0].lower() + why[1:])
         elif treated:
-            outcome = refit(examination, answers.features, own, treated, unseen)
+            outcome = refit(examination, answers.features, own, unseen)
         else:
             outcome = Refit(None, _why_nothing_is_treated(examination))
         repaired, outcome = _apply(runner, outcome, answers.features)
@@ -115,9 +113,8 @@ def repair(
         audit = audit_content(examination, data, command, attributes_to_try(dataset, ()))
         for summary, each in zip(audit.findings, examination.findings, strict=True):
             summary["treated"] = bool(outcome.layer) and each.finding in treated
-        audit.results["repair"] = _as_json(examination, outcome, treated, answers.features)
-        balanced = treated or [each for each in study.shortcuts.treated if each.grade != "linked"]
-        result = Repair(repaired.native, audit, ImageWeights.against([each.link for each in balanced], study.dataset))
+        audit.results["repair"] = _as_json(examination, outcome, answers.features)
+        result = Repair(repaired.native, audit, ImageWeights.against(examination.links_to_balance, study.dataset))
         if outputs:
             _write(outputs, result, repaired)
     return result
@@ -142,11 +139,6 @@ def _check_place(outputs: Outputs, loaded: OwnModel, given: object) -> None:
     if isinstance(given, str | os.PathLike) and absolute(given).resolve() == place.resolve():
         raise DespurError(f"{place} is the model itself, which is never replaced. Choose another folder for --out.")
     outputs.check(loaded.file_name)
-
-
-def _relied_on(examination: Examination) -> list[Finding]:
-    harmful = (each.finding for each in examination.findings if each.finding.grade == "harmful")
-    return [each for each in harmful if not each.twin_of and not each.link.suspect.verdict_only][:_MOST_TREATED]
 
 
 def _why_nothing_is_treated(examination: Examination) -> str:
@@ -182,14 +174,14 @@ def _without_bias(layer: Linear, features: Tensor) -> Linear:
     return Linear(layer.weight + layer.bias.outer(constant), torch.zeros_like(layer.bias))
 
 
-def _as_json(examination: Examination, outcome: Refit, treated: list[Finding], features: Tensor) -> dict[str, Any]:
+def _as_json(examination: Examination, outcome: Refit, features: Tensor) -> dict[str, Any]:
     study, models = examination.study, {}
     split, scored = study.scored
     # Scores on the images that a layer was fitted on would flatter it.
     if outcome.layer and split != "training":
         for name, logits in (("given", examination.logits), ("repaired", outcome.layer(features))):
             correct = logits.argmax(1) == study.images.all_labels
-            models[name] = scores_as_json(accuracy_of(study, correct, scored, [each.link for each in treated]))
+            models[name] = scores_as_json(accuracy_of(study, correct, scored, examination.links_to_balance))
     return {
         "repaired": bool(outcome.layer),
         "reason": outcome.reason if outcome.layer else f"A repair cannot help, because {outcome.reason}",

@@ -94,7 +94,7 @@ class _LastProduct(TorchDispatchMode):
 
     def __init__(self, stored: Mapping[str, Tensor]) -> None:
         super().__init__()
-        self._stored, self._names = stored, {each.data_ptr(): name for name, each in stored.items()}
+        self._stored, self._names = stored, {_address(each): name for name, each in stored.items()}
         self.last: _Product | None = None
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -112,8 +112,14 @@ class _LastProduct(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
     def _name_of(self, argument: object) -> str | None:
-        name = self._names.get(argument.data_ptr()) if isinstance(argument, Tensor) else None
-        return name if name and self._stored[name].numel() == argument.numel() else None  # type: ignore[attr-defined]
+        return self._names.get(address) if (address := _address(argument)) else None
+
+
+def _address(tensor: object) -> tuple[int, int] | None:
+    """The same for a tensor and its transpose. Quantised and sparse ones have none."""
+    if isinstance(tensor, Tensor) and type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided:
+        return tensor.data_ptr(), tensor.numel()
+    return None
 
 
 def _stored(module: nn.Module) -> dict[str, Tensor]:

@@ -1,9 +1,10 @@
 """An ONNX file, run by ONNX Runtime on the CPU."""
 
 import json
+from contextlib import suppress
 from copy import copy, deepcopy
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from despur.errors import DespurError
 from despur.extras import first_line, import_extra
 from despur.own_model.formats.base import OwnModel
+from despur.own_model.preprocessing import Preprocessing
 from despur.training.logistic import Linear
 
 
@@ -31,8 +33,14 @@ class OnnxModel(OwnModel):
             raise DespurError(f"{path} takes {len(inputs)} inputs. Export it with only the images as its input.")
         self._input = inputs[0]
         self.batch_size = next((size for size in self._input.shape[:1] if isinstance(size, int)), None)
-        self.metadata = {each.key: each.value for each in self.native.metadata_props}
-        self.labels = _names(self.metadata.get("class_names", ""))
+        # As `despur export` writes them. Another tool's entries may have these names and any content.
+        metadata = {each.key: each.value for each in self.native.metadata_props}
+        with suppress(LookupError, ValueError, TypeError):
+            self.labels = list(map(str, json.loads(metadata["class_names"])))
+        with suppress(LookupError, ValueError, TypeError):
+            rule = json.loads(metadata["resize"])
+            short_side = {"squash": None, "centre crop": rule["size"]}[rule["mode"]]
+            self.preprocess = Preprocessing(size=rule["size"], resize=short_side, interpolation=rule["filter"])
 
     def find_last_layer(self, pixels: Tensor) -> Linear | None:
         if not self._weight:
@@ -74,7 +82,7 @@ class OnnxModel(OwnModel):
         self._onnx.save(self.native, path)
 
     def _start(self) -> None:
-        runtime, outputs = import_extra("onnxruntime"), self.native.graph.output
+        runtime, outputs = import_extra("onnxruntime", "onnx"), self.native.graph.output
         options = runtime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
         is_added = self._features and self._features not in [each.name for each in outputs]
@@ -106,11 +114,3 @@ class OnnxModel(OwnModel):
     def _read(self, name: str) -> Tensor:
         stored = next(each for each in self.native.graph.initializer if each.name == name)
         return torch.tensor(self._onnx.numpy_helper.to_array(stored).astype("float32"))
-
-
-def _names(text: str) -> list[str]:
-    try:
-        names: Any = json.loads(text)
-    except ValueError:
-        return []
-    return list(map(str, names)) if isinstance(names, list) else []
