@@ -22,11 +22,13 @@ from despur.shortcuts.swaps import as_swapped
 from despur.training.folds import ALWAYS_TRAINED, splits
 from despur.training.head_fit import ZERO_SHOT, HeadProblem, Recipe, Swapped
 from despur.training.logistic import Linear
+from despur.training.sampling import balanced_weights
 from despur.training.trials import Bar, HeldOutRows, Trials
 
 _OWN = ZERO_SHOT  # the user's layer stands where a run has the zero-shot classifier
 _CLEARLY, _LITTLE_COST = Bar(1.0, 0.01), Bar(0.0, 0.02)
 _NO_ROOM_LEFT = 0.97  # a layer that gets this much right cannot be beaten, whatever it does on new images
+_LEAST_SKILL_LEFT = 0.4  # of the user's layer's accuracy above chance
 _MOST_SWAPS = 256
 # A probe is also fitted on a quarter of the images. The user may have had 4³ times as many as there are here.
 _PARTS, _MOST_MULTIPLICATIONS, _LEVEL = 4, 3, 0.01
@@ -88,6 +90,8 @@ def refit(examination: Examination, features: Tensor, own: Linear, is_unseen: bo
         is_too_few = any(each.against < ENOUGH_AGAINST or each.link in confounded for each in treated)
         scores = {recipe: trials.accuracy(recipe) for recipe in recipes}
         chosen, reason = _choose_out_of_fold(trials, treated, is_too_few, new, corrected, is_unseen)
+    if chosen != _OWN and not _keeps_skill(trials, chosen):
+        chosen = _OWN
     candidates = [(what, scores[recipe], recipe == chosen) for recipe, what in recipes.items()]
     if chosen != _OWN:
         return Refit(trials.layer(chosen), reason, candidates)
@@ -177,6 +181,13 @@ def knows_by_heart(trials: LayerTrials, plain: Recipe) -> bool:
     rate = float(wrong.mean())
     least_rate = rate * (rate / max(rate + most_growth, 1e-9)) ** _MOST_MULTIPLICATIONS
     return bool(binom.cdf(int((1 - trials.correct(_OWN)).sum()), len(wrong), least_rate) < _LEVEL)
+
+
+def _keeps_skill(trials: LayerTrials, recipe: Recipe) -> bool:
+    """Where the features hold nothing but the shortcut, a layer that only guesses gains too."""
+    even, chance = balanced_weights(trials.labels).float() / len(trials.labels.unique()), 1 / len(trials.own.bias)
+    least = chance + _LEAST_SKILL_LEFT * (float(trials.correct(_OWN) @ even) - chance)
+    return min(float(trials.correct(recipe) @ even), trials.accuracy(recipe)) >= least
 
 
 def _own_swap_accuracy(trials: LayerTrials) -> float:
