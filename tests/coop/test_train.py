@@ -234,7 +234,7 @@ def test_blur_flip_retrains_from_the_initial_weights(run, tiny_network):
 
 def test_groups_from_attributes_follow_the_runs_seed(run, monkeypatch):
     seeds, real = [], experiment.Images
-    monkeypatch.setattr(experiment, "Images", lambda *parts: seeds.append(parts[-1]) or real(*parts))
+    monkeypatch.setattr(experiment, "Images", lambda *parts: seeds.append(parts[-2]) or real(*parts))
     run("out", "GroupDRO", f"{GROUPED} {run.given} TRAINER.GROUPDRO.GROUPS attributes SEED 7")
     assert seeds == [7]
 

@@ -23,6 +23,8 @@ def calibrated(classifier: Classifier, experiment: Experiment, trials: Trials | 
     """A solved head has `trials` of its recipe out of fold. Training by steps is too costly to repeat for each fold."""
     if trials and not experiment.settings.is_stepped:
         logits, labels = trials.logits(recipe), trials.labels
+    elif not experiment.is_reported and not experiment.settings.uses_validation:
+        return classifier  # the papers' protocol leaves the validation images alone
     else:
         logits, labels = _held_out_logits(classifier, _held_out(experiment))
     if len(labels) < FEWEST_IMAGES and experiment.is_reported:
