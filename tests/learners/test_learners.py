@@ -10,12 +10,14 @@ from plain_learners import PLAIN, PlainCLIP
 from safetensors.torch import load, save
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from despur.backbone.clip import load_backbone
 from despur.data.dataset import Dataset, Sample
 from despur.learners.base import LEARNERS, Outcome
 from despur.learners.objective import Objective
 from despur.training.batches import Batch
+from despur.training.group_dro import GroupDROLoss
 from despur.training.sas import SASLoss
 
 NAMES = ("cat", "F/A-18", "sea or lake")
@@ -186,3 +188,25 @@ def test_a_step_never_reads_a_value_back_to_the_host(backbone, kind):
         objective(batch)
     assert "cross_entropy" in called
     assert not called & {"item", "tolist", "cpu", "numpy", "nonzero", "unique", "__bool__", "__int__", "__float__"}
+
+
+@learners()
+def test_a_step_on_another_device_meets_no_tensor_left_on_the_cpu(tiny_clip, kind):
+    class SameDevice(TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            tensors = [each for each in tree_leaves([args, kwargs]) if torch.is_tensor(each) and each.dim()]
+            assert len({each.device for each in tensors}) <= 1, f"{function.__name__} mixes devices"
+            return function(*args, **(kwargs or {}))
+
+    backbone = load_backbone(str(tiny_clip), "cpu", "fp32")  # its own, since its towers move with the learner
+    learner = build(kind, backbone)
+    batch, objective = batch_for(learner, backbone), Objective(learner, shield(backbone), 2.0, GroupDROLoss([6, 6]))
+    moved = Batch(**{name: each.to("meta") for name, each in vars(batch).items() if each is not None})
+    Objective(build(kind, backbone))(batch)  # so that the backbone has encoded every text that is asked for
+    learner.task = replace(learner.task, device=torch.device("meta"))
+    for module in (objective, backbone.image_tower, backbone.text_tower):
+        module.to("meta")
+    with SameDevice():
+        loss = objective(moved)["loss"]
+    loss.backward()
+    assert all(parameter.grad.is_meta for parameter in learner.parameters())

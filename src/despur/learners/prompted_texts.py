@@ -66,7 +66,7 @@ class PromptedTexts(nn.Module):
 
     def in_pairs(self, contexts: Tensor, rows: Tensor) -> Tensor:
         """[pairs, dim]: each context with one name. They are padded, since the host does not know which names."""
-        packing = _repeated(self._longest, len(rows))
+        packing = _repeated(self._here(self._longest), len(rows))
         packing = packing._replace(ends=packing.ends - self.padding[rows])
         return functional.normalize(self.tower(self._prompts(rows, contexts), packing), dim=-1)
 
@@ -77,10 +77,13 @@ class PromptedTexts(nn.Module):
 
     def _share(self) -> tuple[Tensor, Packing]:
         if not self._is_shared_out:
-            (rows, packing), device = self._all, self.order.device  # a trained model may have moved
-            return rows.to(device), Packing(*(each.to(device) for each in packing))
+            return self._all[0].to(self.order.device), self._here(self._all[1])
         self._mine = self._mine or self._packed(my_share(torch.arange(len(self._keys))))
         return self._mine
+
+    def _here(self, packing: Packing) -> Packing:
+        """A trained model may have moved."""
+        return Packing(*(each.to(self.order.device) for each in packing))
 
     def _gathered(self, vectors: Tensor) -> Tensor:
         return functional.normalize(gather_rows(vectors, len(self._keys)) if self._is_shared_out else vectors, dim=-1)
