@@ -198,13 +198,12 @@ def test_a_step_on_another_device_meets_no_tensor_left_on_the_cpu(tiny_clip, kin
             assert len({each.device for each in tensors}) <= 1, f"{function.__name__} mixes devices"
             return function(*args, **(kwargs or {}))
 
-    backbone = load_backbone(str(tiny_clip), "cpu", "fp32")  # its own, since its towers move with the learner
+    backbone = load_backbone(str(tiny_clip), "cpu", "fp32")  # its own, since its image tower is moved
     learner = build(kind, backbone)
     batch, objective = batch_for(learner, backbone), Objective(learner, shield(backbone), 2.0, GroupDROLoss([6, 6]))
     moved = Batch(**{name: each.to("meta") for name, each in vars(batch).items() if each is not None})
-    Objective(build(kind, backbone))(batch)  # so that the backbone has encoded every text that is asked for
     learner.task = replace(learner.task, device=torch.device("meta"))
-    for module in (objective, backbone.image_tower, backbone.text_tower):
+    for module in (objective, backbone.image_encoder()):
         module.to("meta")
     with SameDevice():
         loss = objective(moved)["loss"]
