@@ -9,11 +9,12 @@ from textwrap import dedent
 from typing import NamedTuple
 
 import numpy as np
+import timm
 from image_trees import save_all, texture
 
 CHECKOUT = Path(__file__).parents[1]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in CHECKOUT.glob("docs/*.md"))]
-PROGRAMS = ("despur", "python", "torchrun", "make", "pip", "transformers", "llama-server")
+PROGRAMS = ("despur", "python", "torchrun", "make", "pytest", "transformers", "llama-server")
 
 _FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 _COMMAND = re.compile(rf"^(\w+=\S+ )*({'|'.join(PROGRAMS)}|bash) ", re.MULTILINE)
@@ -100,6 +101,8 @@ def prepare(folder):
     np.save(folder / "embeddings.npy", numbers.normal(size=(200, 8)))
     for name in ("labels.npy", "groups.npy"):
         np.save(folder / name, numbers.integers(0, 2, 200))
+    network = timm.create_model("test_resnet", num_classes=2)
+    timm.models.save_for_hf(network, folder / "net", safe_serialization=True)
     write(".venv/bin/activate")
     for name in ("sap.py", "sas_train.py", "attrs", "configs", "scripts", "benchmarks"):
         (folder / name).symlink_to(CHECKOUT / name)

@@ -8,6 +8,7 @@ import shutil
 import sys
 from argparse import ArgumentParser
 from contextlib import suppress
+from itertools import dropwhile
 from pathlib import Path
 from types import ModuleType
 
@@ -31,12 +32,11 @@ from despur.shortcuts.pseudo import crops
 # What is only parsed, and why. Each pattern is looked for in a command, or in a Python block.
 NOT_RUN = {
     r"^make ": "It installs, or runs these tests",
-    r"^python -m pytest": "It runs these tests",
+    r"^(python -m )?pytest": "It runs these tests",
     r"^python benchmarks/": "It measures, for up to hours, on real datasets",
     r"^(transformers serve|llama-server) ": "It is another project's server",
     r"^despur .*--vlm (?!.*--dry-run)": "It needs a vision-language model: see tests/vlm",
     r"^despur .*--diffusion": "It needs a diffusion model: see tests/pseudo",
-    r"^torchrun ": "It needs several processes: see tests/coop",
     r"from despur\.dassl import": "It is part of a Dassl project: see tests/coop",
 }
 
@@ -113,11 +113,20 @@ def start(words):
             runpy.run_path(words[1], run_name="__main__")
 
 
+def shortened(words):
+    """One process, and for CoOp's commands one epoch and one seed. The last of an option wins."""
+    if words[0] == "torchrun":
+        words = ["python", *dropwhile(lambda word: word != "-m" and not word.endswith(".py"), words)]
+    if words[:2] == ["despur", "benchmark"]:
+        return [*words, "--seeds", "1", "--shots", "1,2" if "--few-shot" in words else "2", "--set=OPTIM.MAX_EPOCH=1"]
+    return [*words, "OPTIM.MAX_EPOCH", "1"] if "--trainer" in words else words
+
+
 def run_command(words):
     if "DIR" in words and not Path("DIR").exists():
         despur.run("DATA", "DIR", backbone="ViT-B/32")
     try:
-        start(words)
+        start(shortened(words))
     except SystemExit as end:
         assert end.code in (None, 0, *[3] * ("--fail-on" in words)), f"It ends with: {end.code}"
 
@@ -126,11 +135,8 @@ def parse_command(words):
     """Options, keys and targets must exist, though the files that they name need not."""
     if words[0] == "make":
         assert all(f"\n{target}:" in (CHECKOUT / "Makefile").read_text() for target in words[1:])
-    elif words[0] == "torchrun":
-        script = next(place for place, word in enumerate(words) if word.endswith(".py"))
-        run_command(["python", words[script], "--list-keys", *words[script + 1 :]])
-    elif words[:3] == ["python", "-m", "pytest"]:
-        assert all((CHECKOUT / word).exists() for word in words[3:] if word.startswith("tests"))
+    elif "pytest" in words:
+        assert all((CHECKOUT / word).exists() for word in words if word.startswith("tests"))
     elif words[0] in ("despur", "python"):
         assert words[0] == "despur" or re.search("parse_args|typer", Path(words[1]).read_text()), "It has no parser"
         parse = ArgumentParser.parse_args
@@ -192,7 +198,7 @@ def test_each_exception_is_still_needed(folder):
     [
         "despur run DATA --out served --vlm any --no-such-option",
         "python benchmarks/yardstick.py DATA WORK --scored nothing",
-        "torchrun sas_train.py DATASET.NO_SUCH_KEY 1",
+        "pytest tests/nothing.py",
         "make nothing",
     ],
 )
