@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from argparse import REMAINDER, ArgumentParser
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 
@@ -55,4 +56,8 @@ def main(arguments):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or sys.exit(__doc__))
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("options", nargs=REMAINDER, help="of despur run")
+    given = parser.parse_args()
+    main([given.data, *given.options])
