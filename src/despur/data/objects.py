@@ -79,7 +79,7 @@ def _frame_table(frame: Any, source: Path, part: str) -> Table:
     cells: dict[str, Sequence[str]] = {}
     embedded = {}
     for heading, (_, column) in zip(headings, frame.items(), strict=True):
-        values = [None if is_empty else value for value, is_empty in zip(column, column.isna(), strict=True)]
+        values: list[Any] = [None if empty else value for value, empty in zip(column, column.isna(), strict=True)]
         if column.dtype == object and any(map(_is_image, values)):
             embedded[heading] = values
         elif column.dtype != object or not any(map(_is_nested, values)):

@@ -24,7 +24,7 @@ class _Inert:
 
 
 def _folders() -> list[str]:
-    kinds = Learner, *LEARNERS.values()
+    kinds: list[type[Learner]] = [Learner, *LEARNERS.values()]
     return sorted({folder for kind in kinds for folder in (kind.checkpoint_folder, kind.original_folder) if folder})
 
 
