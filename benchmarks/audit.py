@@ -7,44 +7,30 @@ from pathlib import Path
 
 import torch
 import typer
-from torch import Tensor
-from torch.nn import functional
 
 from despur.backbone.clip import load_backbone
-from despur.backbone.encoder import Encoder
+from despur.backbone.encoder import WHOLE, Encoder
+from despur.backbone.names import BEST_BACKBONE
 from despur.data.load import load_dataset
 from despur.data.tables import write_table
 from despur.errors import plain_errors
 from despur.evaluation.audit import find_error_slices
 from despur.own_model.audit import audit
 from despur.shortcuts.attributes.vocabulary import attribute_vectors, load_vocabulary, standard_scores
+from despur.training.logistic import fit_plain_probe
 
 
-def fit_probe(features: Tensor, labels: Tensor) -> torch.nn.Linear:
-    probe = torch.nn.Linear(features.shape[1], int(labels.max()) + 1)
-    optimiser = torch.optim.LBFGS(probe.parameters(), max_iter=300, line_search_fn="strong_wolfe")
-
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        value = functional.cross_entropy(probe(features), labels) + 1e-5 * probe.weight.square().sum()
-        value.backward()
-        return value
-
-    optimiser.step(loss)
-    return probe
-
-
-def main(waterbirds: Path, out: Path, backbone: str = "ViT-B/32", trials: int = 1000) -> None:
+def main(waterbirds: Path, out: Path, backbone: str = BEST_BACKBONE, trials: int = 1000) -> None:
     torch.manual_seed(0)
     dataset, clip = load_dataset(waterbirds), load_backbone(backbone)
     encoder, splits = Encoder(clip), (dataset.train, dataset.test)
-    train, test = (encoder.features([sample.path for sample in split]) for split in splits)
+    train, test = (encoder.features([sample.path for sample in split], WHOLE) for split in splits)
     train_labels, labels = (torch.tensor([sample.label for sample in split]) for split in splits)
-    predicted = fit_probe(train, train_labels)(test).argmax(1)
+    predicted = fit_plain_probe(train, train_labels, len(dataset.class_names)).predict(test)
     rows = [(sample.path, dataset.class_names[label]) for sample, label in zip(dataset.test, predicted, strict=True)]
     write_table(out / "predictions.csv", ["path", "label"], rows)
 
-    result = audit(waterbirds, out / "predictions.csv", out, backbone=backbone)
+    result = audit(waterbirds, out / "predictions.csv", out, backbone=backbone, object_backbone="none")
     print(f"The probe: mean {result.accuracy.mean.value:.1%}, worst group {result.accuracy.worst.value:.1%}")
     for name, slices in result.slices.items():
         for each in slices:
