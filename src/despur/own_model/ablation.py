@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from despur.backbone.encoder import WHOLE, Item
 from despur.backbone.object_views import object_mask, surrounding_patches
+from despur.backbone.views import View
 from despur.evaluation.accuracy import Accuracy
 from despur.own_model.examination import Examination
 from despur.own_model.exchange import Exchange
@@ -76,7 +77,7 @@ def looks(examination: Examination, runner: Runner) -> list[Look]:
     windows = functional.max_pool2d(
         functional.pad(torch.eye(places**2).view(-1, places, places), [_WINDOW - 1] * 4), _WINDOW, 1
     ).flatten(1)  # [windows, cells]
-    views = [WHOLE, *(Masked.keeping(window == 0) for window in windows)]
+    views: list[View] = [WHOLE, *(Masked.keeping(window == 0) for window in windows)]
     found = []
     for row in _telling_rows(examination):
         answer = examination.logits[row].argmax()

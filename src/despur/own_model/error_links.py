@@ -15,6 +15,8 @@ from despur.shortcuts.links import Link
 from despur.shortcuts.suspect import UNKNOWN
 
 _LEAST_ERRORS = 8  # that got a class as their answer
+# The errors that suggest a link also test it, and the best of many weak ones always looks grave.
+_LEAST_STRENGTH = 0.5
 
 
 def findings_in_errors(study: Study, logits: Tensor) -> list[Finding]:
@@ -49,7 +51,7 @@ def findings_in_errors(study: Study, logits: Tensor) -> list[Finding]:
         counts[classes], cells[classes] = link.counts, link.cells
         return Link(replace(link.suspect, values=values, clarity=clarity), counts, cells)
 
-    found = study.search(among_errors).findings
+    found = [each for each in study.search(among_errors).findings if each.link.strength >= _LEAST_STRENGTH]
     # The search of the study has left out what the user ignores, or what is part of a class.
     tried = set(study.shortcuts.checked) - set(study.shortcuts.part_of_class)
     return [Finding(widened(each.link), "linked", each.against, None, None) for each in found if each.name in tried]

@@ -52,7 +52,7 @@ class Preprocessing(Options):
 
 def choose_preprocess(given: object, model: OwnModel) -> Preprocess:
     if isinstance(given, str | os.PathLike):
-        return _read(absolute(given))
+        return _read(absolute(os.fspath(given)))
     if isinstance(given, Mapping):
         return Preprocessing(**given)
     if given is not None and not callable(given):

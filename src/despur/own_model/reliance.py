@@ -85,7 +85,8 @@ def measure_pull(margins: Tensor, labels: Tensor, is_against: Tensor, images: st
     loss = float((shares * (means[has_both, 0] - means[has_both, 1])).sum())
     error = float((shares.square() * spread * (1 / counts[has_both]).sum(1)).sum().sqrt())
     sides = (margins[side & has_both[labels]] > 0 for side in (~is_against, is_against))
-    return Reliance(images, loss / usual, error / usual, *(Accuracy(int(each.sum()), len(each)) for each in sides))
+    going_with, going_against = (Accuracy(int(each.sum()), len(each)) for each in sides)
+    return Reliance(images, loss / usual, error / usual, going_with, going_against)
 
 
 class RelianceTest:

@@ -136,7 +136,7 @@ def _last_layer(runner: Runner) -> Linear:
 
 def _check_place(outputs: Outputs, loaded: OwnModel, given: object) -> None:
     place = outputs.folder / loaded.file_name
-    if isinstance(given, str | os.PathLike) and absolute(given).resolve() == place.resolve():
+    if isinstance(given, str | os.PathLike) and absolute(os.fspath(given)).resolve() == place.resolve():
         raise DespurError(f"{place} is the model itself, which is never replaced. Choose another folder for --out.")
     outputs.check(loaded.file_name)
 

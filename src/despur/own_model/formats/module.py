@@ -86,7 +86,7 @@ class _Product:
     def matrix(self, stored: Mapping[str, Tensor]) -> Tensor:
         """[classes, dim], a view"""
         weight = stored[self.weight]
-        return weight.T if self.is_transposed else weight[(..., *[0] * (weight.dim() - 2))]
+        return weight.T if self.is_transposed else weight.squeeze(tuple(range(2, weight.dim())))
 
 
 class _LastProduct(TorchDispatchMode):

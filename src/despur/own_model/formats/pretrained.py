@@ -45,7 +45,8 @@ class TransformersModel(ModuleModel):
             self.preprocess = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
 
     def save(self, path: Path) -> None:
-        for part in filter(None, (self.native, self.preprocess)):
+        parts: list[Any] = [self.native, self.preprocess]
+        for part in filter(None, parts):
             part.save_pretrained(path)
 
 
