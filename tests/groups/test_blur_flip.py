@@ -18,9 +18,24 @@ def noise(*shape):
 @pytest.mark.parametrize(("height", "width", "kernel"), [(224, 224, 21), (128, 200, 13), (32, 32, 3), (8, 8, 3)])
 def test_blur_is_the_papers_scaled_to_the_image(height, width, kernel):
     images = noise(2, 3, height, width)
-    # Without a sigma, torchvision takes its default for the kernel.
-    expected = functional.gaussian_blur(images, kernel, None if height == 224 else 3.5 * height / 224)
-    torch.testing.assert_close(blur(images), expected)
+    torch.testing.assert_close(blur(images), functional.gaussian_blur(images, kernel, 7 * height / 224))
+
+
+def test_another_blur_may_be_chosen():
+    images = noise(1, 3, 112, 112)
+    torch.testing.assert_close(blur(images, sigma=10, kernel=61), functional.gaussian_blur(images, 31, 5.0))
+
+
+@pytest.mark.parametrize("sigma", [0, -1, float("nan"), float("inf")])
+def test_a_sigma_that_is_no_width_is_refused(sigma):
+    with pytest.raises(DespurError, match="above 0"):
+        blur(noise(3, 8, 8), sigma)
+
+
+def test_views_of_different_blurs_are_cached_apart():
+    image = functional.to_pil_image(noise(3, 64, 64))
+    assert Blurred(1.0).render(image, 64) != Blurred().render(image, 64)
+    assert repr(Blurred(1.0)) != repr(Blurred())
 
 
 def test_the_cached_view_equals_blurring_the_backbones_pixels(backbone):
@@ -58,6 +73,10 @@ def test_flags_the_image_whose_context_misleads(outputs):
     assert flips.weights.tolist() == [1 / 4] * 4 + [1 / 3] * 3 + [1]
     assert flips.notice is None
     assert (model.training, model.dropout.training, model.frozen.training) == (True, True, False)
+
+
+def test_a_blur_too_weak_to_hide_the_object_flags_nothing():
+    assert not detect_blur_flips(StripeDetector(), striped_dataset(), sigma=0.5).flags.any()
 
 
 class Augmenting(TensorDataset):

@@ -1,10 +1,11 @@
-# A whole ResNet-50, sized for a CPU. OPTIM is the retraining, which must stop before it memorises the small groups.
+# A whole ResNet-50, from torchvision's weights. OPTIM is the retraining: as many epochs as ERM, at a tenth of the rate,
+# since it sees each flagged image many times and would memorise them.
 MODEL:
   BACKBONE:
-    NAME: "resnet50.a1_in1k"
+    NAME: "resnet50.tv_in1k"
 
 INPUT:
-  SIZE: (128, 128)
+  SIZE: (224, 224)
   RRCROP_SCALE: (0.7, 1.0)
 
 DATALOADER:
@@ -13,12 +14,12 @@ DATALOADER:
 
 OPTIM:
   NAME: "adamw"
-  LR: 0.00003
+  LR: 0.000003
   WEIGHT_DECAY: 0.05
-  MAX_EPOCH: 1
+  MAX_EPOCH: 4
   LR_SCHEDULER: "cosine"
 
 TRAINER:
   BLURFLIP:
-    ERM_EPOCHS: 3
-    ERM_LR: 0.0001
+    ERM_EPOCHS: 4
+    ERM_LR: 0.00003

@@ -18,26 +18,33 @@ from despur.data.tables import write_table
 from despur.errors import DespurError
 from despur.training.sampling import balanced_weights
 
-# At 224 px: the paper's kernel, and torchvision's default sigma for it.
-_SIDE, _KERNEL, _SIGMA = 224, 21, 3.5
+# At 224 px. The kernel is the paper's. It gives no sigma: docs/blur-flip.md has the sweep behind ours.
+_SIDE, _KERNEL, _SIGMA = 224, 21, 7.0
 _REPEATED_READS = 8
 
 
-def blur(images: Tensor) -> Tensor:
-    """A Gaussian blur of [..., channels, height, width], scaled to the shorter side. Pixels may be normalised."""
+def blur(images: Tensor, sigma: float = _SIGMA, kernel: int = _KERNEL) -> Tensor:
+    """A Gaussian blur of [..., channels, height, width]. Pixels may be normalised.
+
+    `sigma` and `kernel` are in pixels at 224 px, and scale with the shorter side.
+    """
+    if not 0 < sigma < math.inf:
+        raise DespurError(f"sigma is {sigma}. Use a number above 0, such as {_SIGMA:g}.")
     scale = min(images.shape[-2:]) / _SIDE
-    kernel, sigma = max(int(_KERNEL * scale) | 1, 3), [_SIGMA * scale] * 2
+    width, sigmas = max(int(kernel * scale) | 1, 3), [sigma * scale] * 2
     # Rows, then columns: the same result as the square kernel, for a tenth of the work.
-    return functional.gaussian_blur(functional.gaussian_blur(images, [kernel, 1], sigma), [1, kernel], sigma)
+    return functional.gaussian_blur(functional.gaussian_blur(images, [width, 1], sigmas), [1, width], sigmas)
 
 
 @dataclass(frozen=True)
 class Blurred:
     """The view for the second pass: the centre square, blurred."""
 
+    sigma: float = _SIGMA  # a field, so that it is in the key of cached features
+
     def render(self, image: Image.Image, size: int) -> Image.Image:
         pixels = functional.pil_to_tensor(ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC))
-        return functional.to_pil_image(blur(pixels.float()).round().byte())
+        return functional.to_pil_image(blur(pixels.float(), self.sigma).round().byte())
 
 
 @dataclass(frozen=True)
@@ -134,7 +141,9 @@ class BlurFlips:
         write_table(Path(path), ["index" if image_paths is None else "path", "label", "group", *self.columns], rows)
 
 
-def detect_blur_flips(model: nn.Module, dataset: Dataset[Any], batch_size: int = 64, num_workers: int = 0) -> BlurFlips:
+def detect_blur_flips(
+    model: nn.Module, dataset: Dataset[Any], batch_size: int = 64, num_workers: int = 0, sigma: float = _SIGMA
+) -> BlurFlips:
     """Run a trained classifier over `dataset`, sharp and blurred. Samples start with an image tensor and a label."""
     _refuse_augmentation(dataset)
     device = next(model.parameters(), torch.empty(0)).device
@@ -144,7 +153,7 @@ def detect_blur_flips(model: nn.Module, dataset: Dataset[Any], batch_size: int =
             images = images.to(device)
             labels.append(batch_labels.long().flatten())
             sharp.append(_predicted(model(images)))
-            blurred.append(_predicted(model(blur(images))))
+            blurred.append(_predicted(model(blur(images, sigma))))
     if not labels:
         raise DespurError("The dataset is empty. Pass the images that the classifier was trained on.")
     return BlurFlips.from_predictions(torch.cat(labels), torch.cat(sharp), torch.cat(blurred))
