@@ -46,6 +46,7 @@ TABLES = {
             "Zero-shot": ("ZeroshotCLIP", ""),
             "Without SAS": ("SAS", NO_SAS),
             "Core attributes alone": ("SAS", f"{SAS}DESCRIBED_BY core"),
+            "Core attributes alone, without centring": ("SAS", f"{SAS}DESCRIBED_BY core {SAS}CENTRING 0"),
             "Without the spurious attributes": ("SAS", f"{SAS}DESCRIBED_BY nonspurious"),
             "Without descriptions": ("SAS", f"{SAS}DESCRIBE_CLASSES False"),
             "Without centring": ("SAS", f"{SAS}CENTRING 0"),
