@@ -1,6 +1,6 @@
 """SAS where places go with classes: Waterbirds and BAR at 16 shots, with one of its parts changed at a time.
 
-python benchmarks/shielding.py DATA OUT [--pool FOLDER] [--learner prompts|head] [--row START_OF_NAME]...
+python benchmarks/shielding.py DATA OUT [--pool FOLDER] [--learner head|prompts] [--row START_OF_NAME]...
 
 DATA is laid out as for natural.py. Runs that OUT already holds are not repeated.
 """
@@ -102,7 +102,7 @@ def main(
     data: Path,
     out: Path,
     pool: Path | None = None,
-    learner: Literal["prompts", "head", "tower"] = "prompts",
+    learner: Literal["head", "prompts"] = "head",
     dataset: list[str] = tuple(SETS),
     row: list[str] = (),
     seeds: int = 3,

@@ -105,5 +105,6 @@ def test_a_finished_training_is_not_repeated(clip, tmp_path, monkeypatch, capsys
     assert found == in_class_order(EXPECTED[trainer]["trained"])
     assert "4 of 4 epochs are done" in capsys.readouterr().out
     assert not list(folder.glob("edited-*"))
+    assert probabilities_tested(monkeypatch, trainer, clip, "shapes.csv", *words) == found  # on the rewritten record
     predicted = despur.load(folder, device="cpu", precision="fp32").predict(DATA / path for path in found)
     assert [each.confidence for each in predicted] == pytest.approx([max(row) for row in found.values()], abs=1e-4)

@@ -115,13 +115,8 @@ class Experiment:
     def task(self) -> Task:
         device = choose_device(self.settings.device)
         dtype = choose_dtype(device, self.settings.precision)
-        return Task(
-            self.dataset,
-            lambda: self.encoder,
-            device,
-            dtype,
-            class_descriptions(self.settings, self.dataset.class_names),
-        )
+        described = class_descriptions(self.settings, self.dataset.class_names)
+        return Task(self.dataset, lambda: self.encoder, device, dtype, described)
 
     @cached_property
     def learner(self) -> Learner:

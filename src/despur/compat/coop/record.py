@@ -24,6 +24,7 @@ _RECORD, _READABLE_RECORD = ".despur-config.json", "config.json"
 _FORMAT_VERSION = 2
 # Keys that the shipped recipe sets and that early records lack, with the values that those runs had in effect.
 _LATER_KEYS = {"TRAINER.SAS.DESCRIBED_BY": "core", "TRAINER.SAS.CENTRING": 0.0}
+_PREDATES = "predates"  # lists them, once a rerun has written their values into the record
 
 
 def run_record(config: Config, dataset: Dataset) -> Record:
@@ -38,7 +39,9 @@ def run_record(config: Config, dataset: Dataset) -> Record:
 
 def migrated(record: Record) -> Record:
     """Version 1 lists λ, the learner and the descriptions as they were typed, also for a trainer that ignored them."""
-    record, trainer = _predating(record) | record, record.get("TRAINER.NAME")
+    if later := _predating(record):
+        record = record | later | {_PREDATES: list(later)}
+    trainer = record.get("TRAINER.NAME")
     if "format_version" in record or trainer in (None, "SAS"):
         return record
     record = record | {"TRAINER.SAS.LAMBDA": 0.0}
@@ -49,8 +52,9 @@ def migrated(record: Record) -> Record:
 
 
 def keys_predated_by(folder: Path) -> Record:
-    """Those that the run there has no record of, with the values that keep it the model that it was."""
-    return _predating(_stored_record(folder))
+    """Those that came after the run there, with the values that keep it the model that it was."""
+    saved = saved_record(folder)
+    return {key: saved[key] for key in saved.get(_PREDATES, ())}
 
 
 def _predating(record: Record) -> Record:
@@ -95,15 +99,11 @@ def claim_folder(folder: Path, record: Record, sources: Record) -> None:
 
 
 def saved_record(folder: Path) -> Record:
-    return migrated(_stored_record(folder))
-
-
-def _stored_record(folder: Path) -> Record:
     """Empty if no run of ours is there. Version 0.1.0 wrote only the readable file."""
     for name in (_RECORD, _READABLE_RECORD):
         with suppress(DespurError):
             if isinstance(record := read_json(folder / name), dict) and {"images", "TRAINER.NAME"} <= record.keys():
-                return record
+                return migrated(record)
     return {}
 
 
