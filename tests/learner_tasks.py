@@ -11,8 +11,8 @@ from despur.learners.base import LEARNERS, Task
 
 
 @despur.register_learner
-class Rotated(despur.Learner):
-    name = "rotated"
+class Outsider(despur.Learner):
+    name = "outsider"
 
     class Settings(despur.Options):
         start: float = 1.0

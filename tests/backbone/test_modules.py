@@ -147,4 +147,6 @@ def test_onednns_softmax_equals_torchs():
 def test_one_file_uses_torchs_private_operators():
     private = re.compile(r"torch(\.ops\b|(\.\w+)*\._[a-zA-Z])")
     files = Path(despur.__file__).parent.rglob("*.py")
-    assert [file.name for file in files if private.search(file.read_text())] == ["onednn.py"]
+    found = [file for file in files if private.search(file.read_text())]
+    # The readers of users' models look at the operators that those call, and compute nothing of despur's own.
+    assert [file.name for file in found if file.parent.name != "formats"] == ["onednn.py"]

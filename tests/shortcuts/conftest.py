@@ -15,7 +15,9 @@ def images_of(tmp_path):
         names = tuple(map(str, range(int(labels.max()) + 1)))
         samples = tuple(Sample(str(row), label) for row, label in enumerate(labels.tolist()))
         backbone = SimpleNamespace(
-            logit_scale=1.0, encode_texts=lambda texts: torch.zeros(len(texts), features.shape[1])
+            device=torch.device("cpu"),
+            logit_scale=1.0,
+            encode_texts=lambda texts: torch.zeros(len(texts), features.shape[1]),
         )
         encoder = SimpleNamespace(backbone=backbone, features=lambda paths, view: features)
         return Images(Dataset(tmp_path, names, names, samples), encoder, units=units)
