@@ -1,4 +1,4 @@
-"""Base-to-new accuracy of the recipe with one thing changed at a time, and of learners with and without SAS.
+"""Base-to-new accuracy of the tower with one thing changed at a time, and of learners with and without SAS.
 
 python benchmarks/base_to_new.py DATA OUT [--table ablation|learners] [--dataset NAME]... [--row START_OF_NAME]...
 
@@ -37,16 +37,17 @@ from despur.training.loop import fit
 SHOTS = 16
 SAS = "TRAINER.SAS."
 NO_SAS = f"{SAS}LAMBDA 0"
+CENTRED = f"{SAS}DESCRIBED_BY all {SAS}CENTRING 0.4"  # the variant that the rows start from
 CENTRE_ONLY = "INPUT.TRANSFORMS ['normalize'] OPTIM.MAX_EPOCH 25"
 # Each row is a trainer and its KEY VALUE pairs. Rows are compared with the first of their group.
 TABLES = {
     "ablation": [
         {
-            "The recipe": ("SAS", ""),
+            "The centred variant": ("SAS", ""),
             "Zero-shot": ("ZeroshotCLIP", ""),
             "Without SAS": ("SAS", NO_SAS),
             "Core attributes alone": ("SAS", f"{SAS}DESCRIBED_BY core"),
-            "Core attributes alone, without centring": ("SAS", f"{SAS}DESCRIBED_BY core {SAS}CENTRING 0"),
+            "The recipe: core attributes, no centring": ("SAS", f"{SAS}DESCRIBED_BY core {SAS}CENTRING 0"),
             "Without the spurious attributes": ("SAS", f"{SAS}DESCRIBED_BY nonspurious"),
             "Without descriptions": ("SAS", f"{SAS}DESCRIBE_CLASSES False"),
             "Without centring": ("SAS", f"{SAS}CENTRING 0"),
@@ -78,7 +79,7 @@ def shared_encoder(name):
 
 def config_of(trainer, pairs, seed):
     values = read_config_file(find_config(None, trainer)) | {"TRAINER.NAME": trainer, "SEED": seed}
-    return translate(values | read_pairs(pairs.split()))
+    return translate(values | read_pairs(f"{CENTRED} {pairs}".split()))
 
 
 def prepared(dataset, name, settings, out):

@@ -24,6 +24,4 @@ TRAIN:
 TRAINER:
   SAS:
     LEARNER: "tower"
-    DESCRIBED_BY: "all"
-    CENTRING: 0.4
     PSEUDO_BATCH_SIZE: 4

@@ -22,9 +22,8 @@ COMMAND = "sas_train.py"
 BACKBONE_WEIGHTS, TRAINING_IMAGES = "the backbone's weights", "the training images and their labels"
 _RECORD, _READABLE_RECORD = ".despur-config.json", "config.json"
 _FORMAT_VERSION = 2
-# Keys that the shipped recipe sets and that early records lack, with the values that those runs had in effect.
+# Keys that version 1 lacks, with the values that its runs had in effect.
 _LATER_KEYS = {"TRAINER.SAS.DESCRIBED_BY": "core", "TRAINER.SAS.CENTRING": 0.0}
-_PREDATES = "predates"  # lists them, once a rerun has written their values into the record
 
 
 def run_record(config: Config, dataset: Dataset) -> Record:
@@ -39,8 +38,8 @@ def run_record(config: Config, dataset: Dataset) -> Record:
 
 def migrated(record: Record) -> Record:
     """Version 1 lists λ, the learner and the descriptions as they were typed, also for a trainer that ignored them."""
-    if later := _predating(record):
-        record = record | later | {_PREDATES: list(later)}
+    if "TRAINER.SAS.DESCRIBE_CLASSES" in record:
+        record = _LATER_KEYS | record
     trainer = record.get("TRAINER.NAME")
     if "format_version" in record or trainer in (None, "SAS"):
         return record
@@ -49,17 +48,6 @@ def migrated(record: Record) -> Record:
         record = {key: value for key, value in record.items() if key != "core attributes"}
         record["TRAINER.SAS.LEARNER"] = learner
     return record
-
-
-def keys_predated_by(folder: Path) -> Record:
-    """Those that came after the run there, with the values that keep it the model that it was."""
-    saved = saved_record(folder)
-    return {key: saved[key] for key in saved.get(_PREDATES, ())}
-
-
-def _predating(record: Record) -> Record:
-    is_described = "TRAINER.SAS.DESCRIBE_CLASSES" in record
-    return {key: value for key, value in _LATER_KEYS.items() if is_described and key not in record}
 
 
 def images_digest(dataset: Dataset, samples: Sequence[Sample]) -> str:

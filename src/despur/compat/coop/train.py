@@ -9,7 +9,6 @@ from despur.compat.coop.config import find_config, read_config_file, read_pairs
 from despur.compat.coop.data import load_shots
 from despur.compat.coop.host import CoOpHost
 from despur.compat.coop.log import COOP_END_OF_TRAINING, MAPLE_END_OF_TRAINING, Log
-from despur.compat.coop.record import keys_predated_by
 from despur.compat.coop.result_lines import result_lines
 from despur.compat.coop.translation import translate
 from despur.errors import DespurError
@@ -74,7 +73,5 @@ def _values(arguments: Namespace) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name in filter(None, (arguments.dataset_config_file, arguments.config_file)):
         values |= read_config_file(find_config(name, arguments.trainer or "SAS"))
-    for folder in filter(None, (arguments.model_dir or arguments.output_dir, arguments.resume)):
-        values |= keys_predated_by(Path(folder).expanduser())
     flags = {key: getattr(arguments, name) for name, (key, _) in FLAG_KEYS.items()}
     return values | {key: value for key, value in flags.items() if value} | read_pairs(arguments.opts)
