@@ -23,6 +23,7 @@ from despur.backbone.names import local_weights
 from despur.backbone.timm_tower import TimmTower, is_plain_timm_tower
 from despur.backbone.weights import SkipRandomInit, fingerprint_of
 from despur.errors import DespurError
+from despur.extras import first_line
 from despur.terminal import activity
 
 # The small model finds the object as well as the large one, at a quarter of the cost.
@@ -167,9 +168,7 @@ def _load(name: str) -> Any:
             source = f"local-dir:{name}" if Path(name).is_dir() else name
             model = timm.create_model(source, pretrained=True, img_size=_SIDE, num_classes=0)
     except Exception as error:  # timm passes on whatever the hub or a file format raises
-        raise DespurError(
-            f"The object backbone '{name}' did not load ({str(error).splitlines()[0]}). {remedy}"
-        ) from error
+        raise DespurError(f"The object backbone '{name}' did not load ({first_line(error)}). {remedy}") from error
     if not is_plain_timm_tower(model) or model.cls_token is None:
         raise DespurError(f"'{name}' is no plain vision transformer with a class token. {remedy}")
     return model.eval().requires_grad_(False)

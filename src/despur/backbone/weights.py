@@ -16,6 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from despur.backbone.own_weights import load_checkpoint, lone_checkpoint, restore_quick_gelu
 from despur.errors import DespurError
+from despur.extras import first_line
 
 
 class SkipRandomInit(TorchFunctionMode):
@@ -70,14 +71,14 @@ def load_weights(name: str) -> tuple[nn.Module, Any]:
         raise
     except Exception as error:  # open_clip passes on whatever the hub or a file format raises
         raise DespurError(
-            f"The backbone '{name}' did not load ({str(error).splitlines()[0]}). "
+            f"The backbone '{name}' did not load ({first_line(error)}). "
             "Check the network, or name a folder with open_clip_config.json and the weights."
         ) from error
     try:
         return model.eval().requires_grad_(False), _tokenizer(model_name)
     except Exception as error:  # as above, and transformers may be missing
         raise DespurError(
-            f"The weights of '{name}' loaded, but its tokenizer did not ({str(error).splitlines()[0]}). "
+            f"The weights of '{name}' loaded, but its tokenizer did not ({first_line(error)}). "
             "Install the transformers extra, or name a folder that holds the tokenizer's files too."
         ) from error
 

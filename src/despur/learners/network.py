@@ -15,6 +15,7 @@ from despur.backbone.encoder import Item
 from despur.backbone.frozen import computing_in
 from despur.data.images import open_image
 from despur.errors import DespurError
+from despur.extras import first_line
 from despur.learners.base import Learner, Task, register_learner
 from despur.options import Options
 from despur.training.inputs import Inputs
@@ -93,7 +94,7 @@ def _load_body(settings: NetworkSettings, pretrained: bool) -> Any:
         body = timm.create_model(name, pretrained=pretrained, num_classes=0)
     except Exception as error:  # timm passes on whatever the hub or a file format raises
         raise DespurError(
-            f"The network '{name}' did not load ({str(error).splitlines()[0]}). "
+            f"The network '{name}' did not load ({first_line(error)}). "
             "Use a timm name such as resnet50.a1_in1k, or local-dir:FOLDER."
         ) from error
     try:

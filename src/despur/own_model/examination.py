@@ -7,6 +7,7 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
+from despur.grades import GRADES
 from despur.own_model.error_links import findings_in_errors
 from despur.own_model.reliance import Reliance, RelianceTest
 from despur.own_model.runner import Runner
@@ -51,7 +52,7 @@ class Examination:
                 *(replace(each, is_from_errors=True) for each in added.values()),
                 *(each for each in found if each.finding.name not in added),
             ]
-        return sorted(found, key=lambda each: ("harmful", "confounded", "linked").index(each.finding.grade))
+        return sorted(found, key=lambda each: -GRADES.index(each.finding.grade))
 
     @cached_property
     def relied_on(self) -> list[Finding]:

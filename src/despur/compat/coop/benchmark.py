@@ -96,13 +96,13 @@ def _runs(grid: Grid) -> Iterator[_Run]:
 
 
 def _measure(run: _Run, is_few_shot: bool, out: Path) -> tuple[Variant, tuple[float, ...]]:
-    job, learner = run.config.job, run.config.settings.learner_class
+    job = run.config.job
     place = Path(folder_name(job.dataset), f"shots_{job.shots}", run.trainer_folder, run.config_name, f"seed{job.seed}")
     folders = [out / place] if is_few_shot else [out / "train_base" / place, out / "test_new" / place]
     host, log = _hosted(run.config, "all" if is_few_shot else "base", folders[0])
     train(host, log)
     if not is_few_shot:
-        test(*_hosted(run.config, "new", folders[1]), None if "training" in learner.cannot else str(folders[0]), None)
+        test(*_hosted(run.config, "new", folders[1]), str(folders[0]) if run.config.is_trained else None, None)
     wait_for_all()
     title = benchmark.name if (benchmark := benchmark_named(job.dataset)) else job.dataset
     descriptions = "yes" if host.uses_descriptions else "no"

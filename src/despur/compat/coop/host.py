@@ -110,7 +110,7 @@ class CoOpHost(Host):
         resume = Path(job.resume).expanduser()
         if job.resume and resume.resolve() != self.folder.resolve() and not saved_epochs(resume / "erm"):
             find_checkpoint(resume, None)
-        if "training" not in settings.learner_class.cannot:
+        if self.config.is_trained:
             learned_from = dataset.train + (dataset.val if settings.uses_validation else ())
             self._sources[TRAINING_IMAGES] = images_digest(dataset, learned_from)
 

@@ -18,13 +18,13 @@ from despur.training.parallel import process_group
 def run_command(arguments: Namespace) -> None:
     values = _values(arguments)
     config = translate(values)
-    job, is_trained = config.job, "training" not in config.settings.learner_class.cannot
+    job = config.job
     if arguments.list_keys:
         print(*(f"{key}: {value!r}" for key, value in sorted(config.values.items())), sep="\n")
         return
     if not arguments.eval_only and (arguments.model_dir or arguments.load_epoch is not None):
         raise DespurError("--model-dir and --load-epoch are for testing. Add --eval-only, or use --resume to train on.")
-    if arguments.eval_only and is_trained and not (arguments.model_dir or job.init_weights):
+    if arguments.eval_only and config.is_trained and not (arguments.model_dir or job.init_weights):
         raise DespurError(f"--eval-only would test an untrained {job.trainer}. Name a trained one with --model-dir.")
     log = Log()
     with process_group(job.use_cuda):

@@ -24,6 +24,10 @@ class Config:
     settings: Settings
 
     @property
+    def is_trained(self) -> bool:
+        return "training" not in self.settings.learner_class.cannot
+
+    @property
     def title(self) -> str:
         """The learner by the name that the papers use, with the method that weighs its groups."""
         learner = self.settings.learner_class
