@@ -134,3 +134,12 @@ def test_twins_share_over_seven_tenths_of_their_counter_examples(images_of, shar
     links = [link_against(AGAINST), link_against(AGAINST.roll(400 - shared), "other")]
     findings = grade_links(links, images_of(LABELS), lambda link: Harm(0.7, 0.8, 1e-9))
     assert sum(each.twin_of is not None for each in findings) == twins
+
+
+@pytest.mark.parametrize(("sureness", "is_harm"), [(0.5, True), (1.0, False)])
+def test_a_small_rise_in_accuracy_counts_if_a_closer_fit_still_wavers_against_the_link(harm_of, sureness, is_harm):
+    fitter = margins(0.88, 0.9)
+    fitter = torch.where(AGAINST & (fitter > 0), sureness, fitter)
+    harm = harm_of(margins(0.5, 1), margins(0.9, 0.9), fitter=fitter)
+    assert harm.gain == pytest.approx(0.01, abs=1e-3)
+    assert (harm.is_large and harm.doubt is None) == is_harm

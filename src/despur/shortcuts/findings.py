@@ -9,7 +9,7 @@ from scipy.stats import false_discovery_control
 from torch import Tensor
 
 from despur.grades import GRADES
-from despur.shortcuts.harm import LEAST_GAIN, Harm, HarmTest
+from despur.shortcuts.harm import Harm, HarmTest
 from despur.shortcuts.images import Images
 from despur.shortcuts.links import LEVEL, Link
 
@@ -111,7 +111,7 @@ def _measure(links: list[Link], test: HarmTest) -> tuple[dict[Link, Harm], list[
 
 
 def _is_harm(harm: Harm, p_value: float) -> bool:
-    return p_value <= LEVEL and harm.gain >= LEAST_GAIN
+    return p_value <= LEVEL and harm.is_large
 
 
 def coincide(link: Link, other: Link, labels: Tensor) -> bool:

@@ -9,13 +9,14 @@ from torch import Tensor
 from despur.shortcuts.images import Images
 from despur.shortcuts.links import Link, joint_contexts
 from despur.training.head_fit import Recipe
-from despur.training.trials import HeldOutRows, Trials
+from despur.training.trials import Difference, HeldOutRows, Trials
 
 LEAST_GAIN = 0.02
 # Counting an answer by its probability, sharpened so, has about twice the power of counting it as right or wrong.
 _SHARPNESS = 2.0
 _PENALTY, _WEAKER_PENALTY = 1.0, 0.1
 _LEAST_SKILL_LEFT = 0.4
+_ERRORS_ON_A_SECOND_LOOK = 3
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,16 @@ class Harm:
     after: float
     p_value: float | None  # one-sided; None if no image could be held out
     doubt: str | None = None  # why the gain is no proof of harm, whatever its p-value
+    # The gain counted by probability, where accuracy was too noisy to show it and this is beyond doubt.
+    smooth_gain: float | None = None
 
     @property
     def gain(self) -> float:
         return self.after - self.before
+
+    @property
+    def is_large(self) -> bool:
+        return max(self.gain, self.smooth_gain or 0) >= LEAST_GAIN
 
     @property
     def counted_p_value(self) -> float:
@@ -53,8 +60,7 @@ class HarmTest:
             return Harm(0.0, 0.0, None)
         kept = counted[self._rows]
         before, after = (self._held_out_logits(each)[kept] for each in (beside, links))
-        chances = [(_SHARPNESS * each).softmax(1).gather(1, held.labels[:, None])[:, 0] for each in (before, after)]
-        gain = held.difference(chances[1] - chances[0])
+        gain = _smooth_gain(held, before, after)
         # A strong penalty shows a shortcut most clearly, but the gain must also hold against a probe that fits more.
         closer = self._held_out_logits(beside, _WEAKER_PENALTY)[kept]
         plain, fitter, treated = ((each.argmax(1) == held.labels).float() for each in (before, closer, after))
@@ -65,7 +71,13 @@ class HarmTest:
             float(norm.sf(gain.size / max(gain.error, 1e-9))),
         )
         # One or two images in a tiny group can make up points.
-        if harm.gain <= held.difference(treated - rival).error:
+        is_clear = harm.gain > held.difference(treated - rival).error
+        # They can hide points as well, the more so the more images the probe has to fit them with.
+        if harm.gain > 0 and gain.size >= LEAST_GAIN and not (is_clear and harm.is_large):
+            second = _smooth_gain(held, closer, self._held_out_logits(links, _WEAKER_PENALTY)[kept])
+            if second.size >= max(LEAST_GAIN, _ERRORS_ON_A_SECOND_LOOK * second.error):
+                harm, is_clear = replace(harm, smooth_gain=second.size), True
+        if not is_clear:
             return replace(harm, doubt="Accuracy did not rise by more than its standard error.")
         # Erasing the class itself also gains, by guessing on the images that were wrong before.
         chance, ordinary = 1 / images.classes, float(plain[~link.against(images.labels)[held.rows]].mean())
@@ -84,3 +96,8 @@ class HarmTest:
             trials = Trials(images.whole_problem(contexts, values), images.folds, images.labels)
             self._logits[key] = trials.logits(Recipe(penalty=penalty, balance=True, erase=bool(links)))
         return self._logits[key]
+
+
+def _smooth_gain(held: HeldOutRows, before: Tensor, after: Tensor) -> Difference:
+    chances = [(_SHARPNESS * each).softmax(1).gather(1, held.labels[:, None])[:, 0] for each in (before, after)]
+    return held.difference(chances[1] - chances[0])
