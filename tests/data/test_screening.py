@@ -47,6 +47,7 @@ def test_many_damaged_images_stop_the_run_and_are_all_listed(photos):
 
 
 def test_only_changed_files_are_decoded_again(photos, monkeypatch):
+    monkeypatch.setattr("despur.data.digests._SETTLED_AFTER_NS", 0)
     load_dataset(photos)
     opened, original = [], images.decode
     monkeypatch.setattr(

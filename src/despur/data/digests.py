@@ -36,7 +36,7 @@ def _recall_or_read(
     known, values, new = _look_up(keys), [], []
     for number, (path, key) in enumerate(zip(paths, keys, strict=True)):
         record = known.get(key)
-        if isinstance(record, bytes) and record == _sealed(_stamp(path), record[_SEAL_BYTES:]):
+        if isinstance(record, bytes) and record == _sealed(file_stamp(path), record[_SEAL_BYTES:]):
             values.append(record[_SEAL_BYTES:])
         else:
             values.append(b"")
@@ -46,9 +46,9 @@ def _recall_or_read(
     def read_some(numbers: list[int]) -> list[tuple[int, bytes]]:
         fresh = []
         for number in numbers:
-            stamp = _stamp(paths[number])
+            stamp = file_stamp(paths[number])
             values[number] = read(paths[number])
-            if stamp and stamp == _stamp(paths[number]):
+            if stamp and stamp == file_stamp(paths[number]):
                 fresh.append((number, _sealed(stamp, values[number])))
         return fresh
 
@@ -70,7 +70,7 @@ def _key(kind: str, path: str | Path) -> bytes:
     return hashlib.sha256(kind.encode() + folder).digest()[:8] + name
 
 
-def _stamp(path: str | Path) -> bytes:
+def file_stamp(path: str | Path) -> bytes:
     """Empty for a file that is missing, or so new that a change might not show."""
     now = time.time_ns()
     try:

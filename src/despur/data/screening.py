@@ -1,7 +1,6 @@
 """Leaving out images that are damaged, or that stand in two classes."""
 
 import hashlib
-import os
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,11 +12,13 @@ import PIL
 
 from despur.cache.leases import mark_used
 from despur.data.dataset import Dataset, Sample
+from despur.data.digests import file_stamp
 from despur.data.images import content_digest, open_image
 from despur.errors import DespurError
 from despur.files import cache_root, write_bytes
 from despur.names import some
 from despur.terminal import progress
+from despur.threads import reader_count
 
 _CACHE_FORMAT = 1
 _DIGEST_BYTES = 16
@@ -99,14 +100,14 @@ def _picture_digests(paths: Sequence[str], source: Path) -> tuple[dict[str, byte
         records = store.read_bytes()
         mark_used(store)
         known = {records[at : at + size]: records[at + size : at + 2 * size] for at in range(0, len(records), 2 * size)}
-    stamps = {path: _stamp(path) for path in paths}
+    stamps = {path: _digest(path, stamp) for path in paths if (stamp := file_stamp(path))}
     digests = {path: known[stamp] for path, stamp in stamps.items() if len(known.get(stamp, b"")) == size}
     new, remembered = [path for path in paths if path not in digests], len(digests)
     damaged: dict[str, str] = {}
     if not new:
         return digests, damaged
     try:
-        with progress("Reading images", len(new)) as advance, ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        with progress("Reading images", len(new)) as advance, ThreadPoolExecutor(reader_count()) as pool:
             for start in range(0, len(new), _IMAGES_AT_ONCE):
                 batch = new[start : start + _IMAGES_AT_ONCE]
                 for path, result in zip(batch, pool.map(_digest_or_fault, batch), strict=True):
@@ -118,16 +119,8 @@ def _picture_digests(paths: Sequence[str], source: Path) -> tuple[dict[str, byte
     finally:
         if len(digests) > remembered:
             with suppress(OSError):  # only time is lost
-                write_bytes(store, b"".join(stamps[path] + digest for path, digest in digests.items()))
+                write_bytes(store, b"".join(stamp + digests[path] for path, stamp in stamps.items() if path in digests))
     return digests, damaged
-
-
-def _stamp(path: str) -> bytes:
-    try:
-        status = os.stat(path)  # noqa: PTH116 - a Path for each of a million files is slow
-    except OSError:
-        return b""
-    return _digest(f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
 
 
 def _digest_or_fault(path: str, min_side: int | None = _DECODED_SIDE) -> bytes | str:
