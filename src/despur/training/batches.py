@@ -1,15 +1,15 @@
 """Training batches. An epoch depends on the seed and its number alone, so resuming needs no generator's state."""
 
 import random
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from operator import call
 
 import torch
 from torch import Tensor
 
+from despur.threads import in_threads
 from despur.training.inputs import Inputs
 from despur.training.parallel import my_share
 from despur.training.sampling import balanced_weights, draw_rows
@@ -66,8 +66,8 @@ class Batches:
             order = draw_rows(self.weights, generator)
         steps = zip(order.split(self.batch_size)[: len(self)], self._pseudo_steps(generator), strict=True)
         jobs = [partial(self._load, *rows, epoch, draws.getrandbits(63)) for rows in steps]
-        for loaded in _ahead(jobs, 0 if self.device.type == "cpu" else self.workers):
-            yield self._finish(loaded)
+        loads_ahead = self.workers and self.device.type != "cpu"
+        yield from map(self._finish, in_threads(call, jobs, self.workers) if loads_ahead else map(call, jobs))
 
     def _pseudo_steps(self, generator: torch.Generator) -> Iterable[Tensor | None]:
         """Every category is drawn equally often, however many images it has."""
@@ -96,17 +96,3 @@ class Batches:
         if self.pseudo is not None:
             moved["pseudo_inputs"] = self.pseudo.inputs.finish(moved["pseudo_inputs"])
         return Batch(**moved)
-
-
-def _ahead(jobs: Iterable[Callable[[], dict[str, Tensor]]], workers: int) -> Iterator[dict[str, Tensor]]:
-    """The jobs' results in order, with `workers` of them under way."""
-    if not workers:
-        yield from (job() for job in jobs)
-        return
-    with ThreadPoolExecutor(workers) as pool:
-        running: deque[Future[dict[str, Tensor]]] = deque()
-        for job in jobs:
-            running.append(pool.submit(job))
-            if len(running) > workers:
-                yield running.popleft().result()
-        yield from (future.result() for future in running)
