@@ -15,6 +15,7 @@ from despur.cache.leases import Lease, mark_used
 from despur.cache.pruning import make_room
 from despur.cache.sizes import LIMIT_VARIABLE, cache_limit, format_size
 from despur.files import cache_root, write_bytes
+from despur.rows import MOST_BYTES_HELD
 from despur.terminal import progress, say
 
 KEY_BYTES = 16
@@ -45,9 +46,9 @@ class _Unstored:
 
 
 class CachedRows:
-    """Rows that stay memory-mapped until they are indexed."""
+    """Rows that stay on disk until they are indexed. A shard that is given by its path is mapped for each reading."""
 
-    def __init__(self, shards: Sequence[Tensor | _Unstored], places: Tensor, lease: Lease) -> None:
+    def __init__(self, shards: Sequence[Tensor | Path | _Unstored], places: Tensor, lease: Lease) -> None:
         self._shards = shards
         self._places = places  # [rows, 2]: the shard, and the row in it
         self._lease = lease  # dropping a mapped shard would free no disk
@@ -60,10 +61,12 @@ class CachedRows:
         order, gathered = shards.argsort(stable=True), None
         numbers, counts = shards[order].unique_consecutive(return_counts=True)
         for number, targets in zip(numbers.tolist(), order.split(counts.tolist()), strict=True):
-            part = self._shards[number].index_select(0, rows[targets])
+            part = _mapped(self._shards[number]).index_select(0, rows[targets])
+            if len(numbers) == 1:
+                return part
             gathered = part.new_empty(len(rows), *part.shape[1:]) if gathered is None else gathered
             gathered.index_copy_(0, targets, part)
-        return self._shards[0].index_select(0, rows) if gathered is None else gathered
+        return _mapped(self._shards[0]).index_select(0, rows) if gathered is None else gathered
 
 
 class RowCache:
@@ -159,10 +162,11 @@ class RowCache:
         places[is_absent] = (len(self._shards) << 32) + torch.arange(int(is_absent.sum()))
         needed, numbers = (places >> 32).unique(return_inverse=True)
         shards = [*self._shards, *([unstored] if unstored else [])]
-        # Mapped anew for each request, so that pages count as memory only while their rows are in use.
         chosen = [shards[number] for number in needed.tolist()]
-        mapped = [load_file(shard)["rows"] if isinstance(shard, Path) else shard for shard in chosen]
-        return CachedRows(mapped, torch.stack([numbers, places & 0xFFFFFFFF], 1), self._lease)
+        # Pages count as memory for as long as they are mapped.
+        if sum(shard.stat().st_size for shard in chosen if isinstance(shard, Path)) <= MOST_BYTES_HELD:
+            chosen = [_mapped(shard) for shard in chosen]
+        return CachedRows(chosen, torch.stack([numbers, places & 0xFFFFFFFF], 1), self._lease)
 
     def _take_in(self, keys: bytes, shard: Path | Tensor) -> None:
         first = len(self._shards) << 32
@@ -189,3 +193,7 @@ class RowCache:
 
     def _is_full(self) -> bool:
         return sum(rows.nbytes for _, rows in self._in_memory) > _MAX_BYTES_IN_MEMORY
+
+
+def _mapped(shard: Tensor | Path | _Unstored) -> Tensor | _Unstored:
+    return load_file(shard)["rows"] if isinstance(shard, Path) else shard

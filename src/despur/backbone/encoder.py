@@ -15,6 +15,7 @@ from despur.backbone.clip import Backbone
 from despur.backbone.views import Centre, Crop, View
 from despur.data.images import open_image, picture_digests
 from despur.files import cache_root
+from despur.rows import Rows, held_if_small
 from despur.threads import in_threads, reader_count
 
 Item = tuple[str, View]
@@ -60,6 +61,12 @@ class Encoder(Generic[Model]):
     def features(self, paths: Sequence[str], view: View = CENTRE) -> Tensor:
         """[images, dim]: unit fp32 features on the CPU."""
         return self.rows([(path, view) for path in paths])[:] if paths else torch.empty(0, self.backbone.dim)
+
+    def many_features(self, paths: Sequence[str], view: View = CENTRE) -> Rows:
+        """As `features`, but those that are too many for memory stay in the cache."""
+        if not paths:
+            return self.features(paths)
+        return held_if_small(self.rows([(path, view) for path in paths]).__getitem__, len(paths), self.backbone.dim)
 
     def rows(self, items: Sequence[Item], tuned_blocks: int = 0) -> CachedRows:
         """Features, or activations before the last `tuned_blocks`. Under torch.distributed every rank must call it."""

@@ -24,6 +24,7 @@ from despur.backbone.timm_tower import TimmTower, is_plain_timm_tower
 from despur.backbone.weights import SkipRandomInit, fingerprint_of
 from despur.errors import DespurError
 from despur.extras import first_line
+from despur.rows import Rows, split_columns
 from despur.terminal import activity
 
 # The small model finds the object as well as the large one, at a quarter of the cost.
@@ -34,9 +35,9 @@ _OBJECT_SHARE, _SURROUNDINGS_SHARE = 56 / 256, 100 / 256
 
 @dataclass(frozen=True)
 class ObjectViews:
-    object: Tensor  # [images, dim], unit length
-    attention: Tensor  # [images, patches]
-    surroundings: Tensor  # [images, dim]; it has no columns if it was not asked for
+    object: Rows  # [images, dim], unit length
+    attention: Rows  # [images, patches]
+    surroundings: Rows  # [images, dim]; it has no columns if it was not asked for
 
 
 class _Normalisation(nn.Module):
@@ -87,12 +88,12 @@ class ObjectBackbone:
     tokens_per_image: int = 100
 
     @property
-    def _widths(self) -> list[int]:
+    def widths(self) -> list[int]:
         finder = self.finder
         return [self.reader.embed_dim, finder.patch_embed.num_patches, finder.embed_dim * self.with_surroundings]
 
     def __post_init__(self) -> None:
-        self.dim = sum(self._widths)
+        self.dim = sum(self.widths)
 
     @cached_property
     def weights_fingerprint(self) -> str:
@@ -107,8 +108,8 @@ class ObjectBackbone:
         """From 0 to 1: each model has its own normalisation."""
         return to_tensor(image)
 
-    def split(self, rows: Tensor) -> ObjectViews:
-        return ObjectViews(*rows.split(self._widths, 1))
+    def split(self, rows: Rows) -> ObjectViews:
+        return ObjectViews(*split_columns(rows, self.widths))
 
     def image_encoder(self, tuned_blocks: int = 0) -> ObjectTower:
         normalisations = [_Normalisation(model, self.device) for model in (self.finder, self.reader)]

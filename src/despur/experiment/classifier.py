@@ -25,6 +25,7 @@ from despur.options import Options
 from despur.training.parallel import gather_rows, my_share
 
 VIEWS: dict[str, View] = {"whole": WHOLE, "centre": CENTRE}
+_ROWS_AT_ONCE = 2**14
 
 
 class Prediction(NamedTuple):
@@ -43,8 +44,9 @@ class ObjectHead:
 
     def logits(self, items: Sequence[Item]) -> Tensor:
         is_cached = _is_worth_caching([path for path, _ in items])
-        rows = self.encoder.rows(items)[:] if is_cached else torch.cat(list(self.encoder.encode(items)))
-        return self.encoder.backbone.split(rows).object @ self.weight.T
+        rows = self.encoder.rows(items) if is_cached else torch.cat(list(self.encoder.encode(items)))
+        parts = (self.encoder.backbone.split(rows[each]) for each in torch.arange(len(items)).split(_ROWS_AT_ONCE))
+        return torch.cat([each.object[:] @ self.weight.T for each in parts])
 
 
 @dataclass(frozen=True)

@@ -126,7 +126,7 @@ def _contexts(experiment: Experiment) -> tuple[str, list[str]]:
 def _predictions(experiment: Experiment) -> dict[str, list[str]]:
     dataset, paths = experiment.dataset, [sample.path for sample in experiment.dataset.test]
     zero_shot = Linear(experiment.images.class_vectors, torch.zeros(len(dataset.class_names)))
-    labels = {"zero-shot": zero_shot.predict(experiment.encoder.features(paths, WHOLE))}
+    labels = {"zero-shot": zero_shot.predict(experiment.encoder.many_features(paths, WHOLE))}
     for model in ("plain", "shielded"):
         classifier = read_classifier(
             experiment.out / TRAINING / model, experiment.task, lambda name: experiment.object_encoder

@@ -29,6 +29,7 @@ from despur.experiment.scan_sample import sample_size, scan_split
 from despur.experiment.settings import Settings
 from despur.experiment.splits import Split, split_dataset
 from despur.learners.base import Learner, Task
+from despur.rows import Rows, first_rows
 from despur.shortcuts.attributes.files import read_attributes
 from despur.shortcuts.attributes.spurious import Attributes, SpuriousAttributes, read_spurious
 from despur.shortcuts.attributes.vocabulary import attribute_vectors, load_vocabulary
@@ -139,11 +140,11 @@ class Experiment:
         return self._images_of(split, others)
 
     @cached_property
-    def features(self) -> Tensor:
+    def features(self) -> Rows:
         """Of the training images, as SAP sees them."""
         if self.searches and self.settings.view == "whole":
-            return self.images.whole[: len(self.dataset.train)]
-        return self.encoder.features([sample.path for sample in self.dataset.train], self.view)
+            return self.images.whole_in_training
+        return self.encoder.many_features([sample.path for sample in self.dataset.train], self.view)
 
     @cached_property
     def training_digest(self) -> str:
@@ -174,10 +175,10 @@ class Experiment:
     def probe_flips(self) -> BlurFlips:
         """Of a plain probe, on `split.trained`."""
         images, count = self.images, len(self.split.trained)
-        probe = fit_plain_probe(images.whole[: len(images.labels)], images.labels, images.classes)
-        blurred = self.encoder.features(images.paths[:count], Blurred())
+        probe = fit_plain_probe(images.whole_in_training, images.labels, images.classes)
+        blurred = self.encoder.many_features(images.paths[:count], Blurred())
         return BlurFlips.from_predictions(
-            images.all_labels[:count], probe.predict(images.whole[:count]), probe.predict(blurred)
+            images.all_labels[:count], probe.predict(first_rows(images.whole, count)), probe.predict(blurred)
         )
 
     @cached_property

@@ -11,6 +11,7 @@ from despur.errors import DespurError
 from despur.experiment.experiment import GROUPS, Experiment
 from despur.learners.base import Ability
 from despur.names import loose
+from despur.rows import Rows, first_rows
 from despur.shortcuts.attributes.vocabulary import attribute_vectors
 from despur.shortcuts.groups.file import read_groups
 from despur.shortcuts.pseudo.categories import PseudoCategories, find_pseudo_images, pseudo_categories
@@ -117,15 +118,15 @@ class Treatments:
     def problem(self, count: int | None = None) -> HeadProblem:
         """For the solver, on the first `count` images."""
         whole = self._problem
-        views = {name: features[:count] for name, features in whole.views.items()}
+        views = {name: first_rows(features, count) for name, features in whole.views.items()}
         return replace(whole, views=views, labels=whole.labels[:count], contexts=whole.contexts[:count])
 
     @cached_property
-    def _views(self) -> dict[str, Tensor]:
+    def _views(self) -> dict[str, Rows]:
         images, count = self.experiment.images, len(self.experiment.split.trained)
-        views = {"whole": images.whole[:count]}
+        views = {"whole": first_rows(images.whole, count)}
         if images.parts and not self.experiment.settings.is_stepped:
-            views["object"] = images.parts.object[:count]
+            views["object"] = first_rows(images.parts.object, count)
         return views
 
     @cached_property

@@ -16,6 +16,7 @@ from despur.evaluation.accuracy import Accuracy
 from despur.own_model.exchange import Exchange
 from despur.own_model.runner import Runner
 from despur.own_model.study import Study
+from despur.rows import Rows, first_rows
 from despur.shortcuts.findings import Finding
 from despur.shortcuts.images import Images
 from despur.shortcuts.links import LEVEL, Link, joint_contexts
@@ -180,12 +181,14 @@ class RelianceTest:
         return margins
 
 
-def _skill_lost_on_objects(images: Images, objects: Tensor) -> float:
+def _skill_lost_on_objects(images: Images, objects: Rows) -> float:
     """Of a probe's held-out accuracy above chance, the share that is lost when it sees only the object."""
     whole = images.whole_problem()
     problems = (
         whole,
-        replace(whole, views={"whole": objects[: len(images.labels)]}, zero_shot=0 * objects[: images.classes]),
+        replace(
+            whole, views={"whole": first_rows(objects, len(images.labels))}, zero_shot=0 * objects[: images.classes]
+        ),
     )
     usual, alone = (
         Trials(each, images.folds, images.labels).accuracy(_PLAIN) - 1 / images.classes for each in problems

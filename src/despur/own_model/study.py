@@ -113,7 +113,7 @@ class Study:
         return self.search(self.images, self.settings.ignore)
 
     def search(self, images: Images, ignored: Sequence[str] = ()) -> Shortcuts:
-        core, noncore = propose_attributes(images.backbone, images.dataset, images.whole[: len(images.labels)])
+        core, noncore = propose_attributes(images.backbone, images.dataset, images.whole_in_training)
         return find_shortcuts(images, Requests(core, noncore, self.settings.suspect, ignored))
 
     def is_in(self, samples: Sequence[Sample]) -> Tensor:

@@ -13,6 +13,7 @@ from despur.backbone.encoder import WHOLE, Encoder
 from despur.backbone.object_views import ObjectBackbone, ObjectViews, surrounding_patches
 from despur.backbone.views import CORNERS, MIDDLE
 from despur.data.dataset import Dataset, Sample
+from despur.rows import Rows, first_rows
 from despur.shortcuts.attributes.vocabulary import class_means
 from despur.training.folds import UNUSED, assign_folds
 from despur.training.head_fit import HeadProblem
@@ -82,13 +83,17 @@ class Images:
         return first_of_each_unit(self._units, self.labels)
 
     @cached_property
-    def whole(self) -> Tensor:
-        return self.encoder.features(self.paths, WHOLE)
+    def whole(self) -> Rows:
+        return self.encoder.many_features(self.paths, WHOLE)
+
+    @property
+    def whole_in_training(self) -> Rows:
+        return first_rows(self.whole, len(self.labels))
 
     @cached_property
     def parts(self) -> ObjectViews | None:
         encoder = self.object_encoder
-        return encoder.backbone.split(encoder.features(self.paths, WHOLE)) if encoder else None
+        return encoder.backbone.split(encoder.many_features(self.paths, WHOLE)) if encoder else None
 
     @cached_property
     def class_vectors(self) -> Tensor:
@@ -98,7 +103,7 @@ class Images:
         """A head on the training images' whole view. It may balance `contexts`, and erase each of `values`."""
         labels = self.labels
         contexts = torch.zeros_like(labels) if contexts is None else contexts
-        views = {"whole": self.whole[: len(labels)]}
+        views = {"whole": self.whole_in_training}
         scale, device = self.backbone.logit_scale, self.backbone.device
         return HeadProblem(views, labels, self.class_vectors, scale, contexts, values, device=device)
 

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,7 +18,7 @@ from despur.data.images import open_image, picture_digest
 from despur.shortcuts.images import Images
 from despur.shortcuts.links import Link
 from despur.shortcuts.suspect import UNKNOWN
-from despur.training.head_fit import Swapped, Views
+from despur.training.head_fit import Swapped
 
 _SWAPS, _MOST_PER_IMAGE = 64, 4
 _KEPT_CENTRE = (0.2, 0.18, 0.8, 0.75)  # objects sit a little above the middle, and captions below it
@@ -95,12 +95,12 @@ def swap_values(images: Images, links: Sequence[Link], views: Sequence[str]) -> 
         items: list[Item] = [(images.paths[row], swap_view(images, link, row, donor)) for row, donor in pairs]
         features = {"whole": images.encoder.rows(items)[:]}
         if "object" in views and (encoder := images.object_encoder):
-            features["object"] = encoder.backbone.split(encoder.rows(items)[:]).object
+            features["object"] = encoder.backbone.split(encoder.rows(items)[:]).object[:]
         made.append((items, as_swapped(link, pairs, features)))
     return made
 
 
-def as_swapped(link: Link, pairs: Sequence[tuple[int, int]], features: Views) -> Swapped:
+def as_swapped(link: Link, pairs: Sequence[tuple[int, int]], features: Mapping[str, Tensor]) -> Swapped:
     sources, donors = torch.tensor(pairs).T
     own, lent = (
         functional.one_hot(link.suspect.values[rows], len(link.suspect.value_names)) for rows in (sources, donors)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from despur.backbone.clip import Backbone
+from despur.rows import Rows, spans
 from despur.shortcuts.attributes.vocabulary import attribute_vectors, load_vocabulary
 from despur.shortcuts.images import Images
 
@@ -16,7 +17,7 @@ GLIMPSED = 1.5
 _LIKELY, _CLEAR = (1.0, 0.0, 0.0, 0.0), (2.5, 1.0, 0.5, 2.5)
 _EASED = 0.8
 _FORMS = ("{} with {}.", "{}, {}.")
-_MOST_DIRECTIONS, _MOST_IMAGES = 16, 200
+_MOST_DIRECTIONS, _MOST_IMAGES, _ROWS_AT_ONCE = 16, 200, 2**14
 
 
 def cells_seen(
@@ -59,7 +60,7 @@ def cells_seen(
     return [cell in scores and bool((scores[cell] > least).all()) for cell in cells]
 
 
-def prominence(backbone: Backbone, features: Tensor, vectors: Tensor, beyond: Tensor | None = None) -> Tensor:
+def prominence(backbone: Backbone, features: Rows, vectors: Tensor, beyond: Tensor | None = None) -> Tensor:
     """[images, words]. Bland words are near every image, so what a word shares with all texts is left out.
 
     So is what it shares with the texts `beyond`: a boat scores high on "sea" with or without one.
@@ -72,8 +73,11 @@ def prominence(backbone: Backbone, features: Tensor, vectors: Tensor, beyond: Te
     axes = torch.linalg.qr(shared.T).Q
     own, reference = (functional.normalize(each - each @ axes @ axes.T, dim=1) for each in (vectors, vocabulary))
     centre = reference.mean(0)
-    spread = torch.cat([(chunk @ (reference - centre).T).std(1) for chunk in features.split(2**14)])
-    return features @ (own - centre).T / spread[:, None].clamp(min=1e-9)
+    own, reference, scores = own - centre, reference - centre, torch.empty(len(features), len(own))
+    for span in spans(features, _ROWS_AT_ONCE):
+        rows = features[span]
+        scores[span] = rows @ own.T / (rows @ reference.T).std(1, keepdim=True).clamp(min=1e-9)
+    return scores
 
 
 @lru_cache(maxsize=1)

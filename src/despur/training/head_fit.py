@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from despur.rows import Rows, side_by_side
 from despur.training.erasure import erased, eraser, swap_directions, within_class_shifts
 from despur.training.logistic import Linear, fit_logistic, scale_of
 from despur.training.sas import SASLoss
 
-Views = Mapping[str, Tensor]  # features [images, dim], under "whole" and, with an object backbone, "object"
+Views = Mapping[str, Rows]  # features [images, dim], under "whole" and, with an object backbone, "object"
 
 # Added to each group's size, so that a few misjudged images cannot carry a whole group's weight.
 _GROUP_PRIOR = 2.0
@@ -41,7 +42,7 @@ ZERO_SHOT = Recipe(anchor=1.0, penalty=None)
 class Swapped:
     """Images that were given another image's value of a suspect."""
 
-    views: Views
+    views: Mapping[str, Tensor]
     sources: Tensor  # the row that each was made from
     changes: Tensor  # [swaps, values]: the donor's one-hot value less the source's
     # [classes]: each one's usual value, if the difference between those sides is to be erased too
@@ -62,7 +63,7 @@ class PseudoTerm:
 class Head:
     """On the features as they are: any erasure is folded in."""
 
-    weights: Views  # [classes, dim] for each view
+    weights: Mapping[str, Tensor]  # [classes, dim] for each view
     bias: Tensor
     erasure: Tensor | None = None  # of the whole view
 
@@ -115,7 +116,7 @@ class HeadProblem:
         terms += [self._pseudo_loss(rows, start)] if recipe.sas else []
         weights = balancing_weights(labels, self.contexts[rows] * recipe.balance)
         solved = fit_logistic(
-            torch.cat([self.views[name][rows] for name in recipe.views], 1),
+            side_by_side([self.views[name] for name in recipe.views], rows),
             labels,
             weights if recipe.even_classes else torch.ones(len(rows)),
             Linear(torch.cat(starts, 1), torch.zeros(classes)),
@@ -145,8 +146,8 @@ class HeadProblem:
                     moves = (swaps.views[view][kept] - features[swaps.sources[kept]]) * self._scales[view] / 10
                     directions.append(swap_directions(moves, swaps.changes[kept]))
                 if swaps.sides is not None:
-                    sides = swaps.sides[self.labels[rows]]
-                    means = torch.stack([features[rows[sides == side]].mean(0) for side in sides.unique()])
+                    sides = swaps.sides[self.labels[some]]
+                    means = torch.stack([features[some[sides == side]].mean(0) for side in sides.unique()])
                     directions.append(erased(means[1:] - means[0]))
             self._erasers[key] = eraser(torch.cat(directions))
         return self._erasers[key]

@@ -8,8 +8,11 @@ import torch
 from torch import Tensor, optim
 from torch.nn import functional
 
+from despur.rows import Rows, spans
+
 _LOGITS_PER_CHUNK = 2**22
 _LEAST_GPU_PRODUCTS = 2**26  # a CPU takes about a millisecond for these, as a trip to the GPU and back does
+_ROWS_IN_COVARIANCE = 2**15
 _MAX_ITERATIONS = 1000  # a guard only: it stops when the loss no longer falls
 
 
@@ -21,12 +24,12 @@ class Linear:
     def __call__(self, features: Tensor) -> Tensor:
         return functional.linear(features, self.weight, self.bias)
 
-    def predict(self, features: Tensor) -> Tensor:
+    def predict(self, features: Rows) -> Tensor:
         return torch.cat([self(chunk).argmax(1) for chunk in features.split(_chunk_rows(len(self.bias)))])
 
 
 def fit_logistic(
-    features: Tensor,
+    features: Rows,
     labels: Tensor,
     weights: Tensor,
     anchor: Linear,
@@ -43,14 +46,15 @@ def fit_logistic(
     are large enough to gain by it. All that is given and returned is on the CPU.
     """
     classes, dim = anchor.weight.shape
-    weights = (weights / weights.sum()).to(features)
+    sample = features[:0]
+    weights = (weights / weights.sum()).to(sample)
     basis = torch.ones(dim) if basis is None else basis
-    centre = weights @ features
-    move = features.new_zeros(classes, len(basis), requires_grad=True)
-    offset = features.new_zeros(classes, requires_grad=True)
-    is_worth_moving = device is not None and device.type == "cuda" and features.numel() * classes >= _LEAST_GPU_PRODUCTS
-    place = device if is_worth_moving else features.device
-    rows = [each.to(place) for each in (features, labels, weights)]
+    centre = torch.stack([weights[span] @ features[span] for span in spans(features, len(features))]).sum(0)
+    move = sample.new_zeros(classes, len(basis), requires_grad=True)
+    offset = sample.new_zeros(classes, requires_grad=True)
+    is_large = len(features) * dim * classes >= _LEAST_GPU_PRODUCTS
+    place = device if device is not None and device.type == "cuda" and is_large else sample.device
+    rows = [each.to(place) if isinstance(each, Tensor) else each for each in (features, labels, weights)]
 
     def current() -> Linear:
         # About the centre, so that the bias and the weights do not fight.
@@ -77,7 +81,7 @@ def fit_logistic(
         return current()
 
 
-def fit_plain_probe(features: Tensor, labels: Tensor, classes: int) -> Linear:
+def fit_plain_probe(features: Rows, labels: Tensor, classes: int) -> Linear:
     """ERM on unit features, regularised so little that it fits nearly every image."""
     start = Linear(torch.zeros(classes, features.shape[1]), torch.zeros(classes))
     return fit_logistic(features, labels, torch.ones(len(labels)), start, 1e-5 / classes)
@@ -92,13 +96,14 @@ def fit_probe(
     return fit_logistic(features, labels, weights, start, penalty / classes, basis, device=device)
 
 
-def scale_of(features: Tensor) -> float:
+def scale_of(features: Rows) -> float:
     return 10 / float(features[:: len(features) // 2**13 + 1].var(0, correction=0).sum().sqrt().clamp(min=1e-4))
 
 
-def covariance(rows: Tensor) -> Tensor:
-    mean = rows.mean(0)
-    return torch.stack([(chunk - mean).T @ (chunk - mean) for chunk in rows.split(2**15)]).sum(0) / len(rows)
+def covariance(rows: Rows) -> Tensor:
+    sample = rows[:: len(rows) // _ROWS_IN_COVARIANCE + 1]
+    centred = sample - sample.mean(0)
+    return centred.T @ centred / len(centred)
 
 
 def _chunk_rows(classes: int) -> int:
@@ -109,10 +114,10 @@ class _CrossEntropy(torch.autograd.Function):
     """Loss and gradient in one pass over the rows, holding one chunk's logits at a time."""
 
     @staticmethod
-    def forward(ctx: Any, weight: Tensor, bias: Tensor, features: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    def forward(ctx: Any, weight: Tensor, bias: Tensor, features: Rows, labels: Tensor, weights: Tensor) -> Tensor:
         loss, weight_gradient, bias_gradient = weight.new_zeros(()), torch.zeros_like(weight), torch.zeros_like(bias)
-        size = _chunk_rows(len(bias))
-        for rows, targets, shares in zip(features.split(size), labels.split(size), weights.split(size), strict=True):
+        for span in spans(features, _chunk_rows(len(bias))):
+            rows, targets, shares = features[span].to(weight.device), labels[span], weights[span]
             # [classes, rows]: with few classes, softmax vectorises along the rows.
             log_odds = torch.addmm(bias[:, None], weight, rows.T).log_softmax(0)
             loss -= log_odds.gather(0, targets[None])[0] @ shares

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from despur.backbone.clip import Backbone
 from despur.data.dataset import Dataset
+from despur.rows import Rows
 from despur.shortcuts.attributes.spurious import Attributes, SpuriousAttributes
 from despur.shortcuts.attributes.vocabulary import attribute_vectors
 from despur.training.logistic import Linear, covariance, fit_logistic
@@ -20,7 +21,7 @@ _PENALTY = 0.05
 def probe_attributes(
     backbone: Backbone,
     dataset: Dataset,
-    features: Tensor,
+    features: Rows,
     core: Attributes,
     noncore: Attributes,
     named: Attributes | None = None,
@@ -39,7 +40,7 @@ def probe_attributes(
     return SpuriousAttributes(spurious, scr, weights)
 
 
-def concept_probe(features: Tensor, labels: Tensor, vectors: Tensor, classes: int) -> Tensor:
+def concept_probe(features: Rows, labels: Tensor, vectors: Tensor, classes: int) -> Tensor:
     """[classes, attributes]: a class-balanced linear probe on the standardised similarities to `vectors`.
 
     The scores are a linear map of the features, so the probe is solved in their few dimensions, with the same result.

@@ -12,6 +12,7 @@ from torch.nn import functional
 from despur.backbone.clip import Backbone
 from despur.data.dataset import Dataset
 from despur.files import read_yaml
+from despur.rows import Rows, spans
 from despur.shortcuts.attributes.spurious import Attributes
 
 STYLINGS = ("style", "appearance")  # the kinds that change the whole picture
@@ -49,9 +50,11 @@ def standard_scores(backbone: Backbone, features: Tensor, vectors: Tensor) -> Te
     return (features @ vectors.T - reference.mean(1, keepdim=True)) / reference.std(1).mean()
 
 
-def class_means(rows: Tensor, labels: Tensor, classes: int) -> Tensor:
-    counts = labels.bincount(minlength=classes).clamp(min=1)
-    return rows.new_zeros(classes, rows.shape[1]).index_add_(0, labels, rows) / counts[:, None]
+def class_means(rows: Rows, labels: Tensor, classes: int) -> Tensor:
+    sums = rows[:0].new_zeros(classes, rows.shape[1])
+    for span in spans(rows, len(rows) + 1):
+        sums.index_add_(0, labels[span], rows[span])
+    return sums / labels.bincount(minlength=classes).clamp(min=1)[:, None]
 
 
 def excess(by_class: Tensor) -> Tensor:
@@ -59,7 +62,7 @@ def excess(by_class: Tensor) -> Tensor:
     return by_class - by_class.topk(max(len(by_class) // 2, 1), dim=0, largest=False).values.mean(0)
 
 
-def propose_attributes(backbone: Backbone, dataset: Dataset, features: Tensor) -> tuple[Attributes, Attributes]:
+def propose_attributes(backbone: Backbone, dataset: Dataset, features: Rows) -> tuple[Attributes, Attributes]:
     """Core and non-core attributes of each class. `features` are those of `dataset.train`."""
     vocabulary = load_vocabulary()
     words = list(vocabulary)

@@ -50,7 +50,7 @@ def load_families() -> list[Family]:
 
 def word_families(images: Images) -> Iterator[Suspect | Unchecked]:
     subjects = _vectors(images, {subject: texts.split(", ") for subject, texts in _SUBJECTS.items()})
-    shown = functional.one_hot((images.whole[: len(images.labels)] @ subjects.T).argmax(1), len(subjects)).float()
+    shown = functional.one_hot((images.whole_in_training @ subjects.T).argmax(1), len(subjects)).float()
     shares = class_means(shown, images.labels, images.classes)
     for family in load_families():
         applies = shares[:, [subject in (family.subjects or _SUBJECTS) for subject in _SUBJECTS]].sum(1) >= _MOST_IMAGES
@@ -63,7 +63,7 @@ def word_families(images: Images) -> Iterator[Suspect | Unchecked]:
 
 def choose_within(family: Family, images: Images, source: str) -> Suspect:
     vectors = _vectors(images, family.values)
-    scores = images.backbone.logit_scale * images.whole @ vectors.T
+    scores = images.whole @ (images.backbone.logit_scale * vectors.T)
     values, names = scores.argmax(1), list(family.values)
     return Suspect(
         family.name,

@@ -43,13 +43,13 @@ def things(images: Images, words: Sequence[str], source: str, is_asked: bool = F
     in_names = prominence(backbone, images.class_vectors, vectors)
     is_mark, is_style = (is_of_kind(backbone, words, kinds).tolist() for kinds in (["artefact"], STYLINGS))
     for index, word in enumerate(words):
-        if is_asked and shares[index] < LEAST_EFFECT:
-            yield Unchecked(word, "It was seen in few images of any class, or in none.")
+        if shares[index] < LEAST_EFFECT:
+            # With one value, it was looked for and cannot be linked.
+            absent = Suspect(word, source, torch.zeros(1, dtype=torch.long).expand(len(levels)), [f"no {word}"], [None])
+            yield Unchecked(word, "It was seen in few images of any class, or in none.") if is_asked else absent
             continue
         inherent = ((in_names[:, index] >= PART_OF_CLASS) | (images.is_scenery and not is_mark[index])) & (not is_asked)
-        # A word that is rare in every class has one value: it was looked for, and cannot be linked.
-        level = levels[:, index].clamp(min=GLIMPSED) * (shares[index] >= LEAST_EFFECT)
-        suspect = from_measure(word, source, level, images, (None, word))
+        suspect = from_measure(word, source, levels[:, index].clamp(min=GLIMPSED), images, (None, word))
         yield replace(
             suspect,
             directions=vectors[index, None],

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor
-
 from despur.backbone.encoder import Encoder
 from despur.data.dataset import Dataset
+from despur.rows import Rows
 from despur.shortcuts.attributes.vlm.context_images import varied_images
 from despur.shortcuts.attributes.vlm.interview import TEST_COLOURS, Interview
 from despur.shortcuts.attributes.vlm.questions import read_questions
@@ -45,7 +44,7 @@ def count_requests(dataset: Dataset, settings: VLMSettings) -> RequestCount:
 
 
 def ask_attributes(
-    encoder: Encoder, dataset: Dataset, features: Tensor, settings: VLMSettings
+    encoder: Encoder, dataset: Dataset, features: Rows, settings: VLMSettings
 ) -> tuple[Attributes, Attributes]:
     """Core and non-core attributes by class name, the most often mentioned first. `features` are of `dataset.train`."""
     wording = read_questions(settings.questions)
