@@ -50,6 +50,7 @@ TABLES = {
             "The recipe: core attributes, no centring": ("SAS", f"{SAS}DESCRIBED_BY core {SAS}CENTRING 0"),
             "Without the spurious attributes": ("SAS", f"{SAS}DESCRIBED_BY nonspurious"),
             "Without descriptions": ("SAS", f"{SAS}DESCRIBE_CLASSES False"),
+            "Without descriptions or centring": ("SAS", f"{SAS}DESCRIBE_CLASSES False {SAS}CENTRING 0"),
             "Without centring": ("SAS", f"{SAS}CENTRING 0"),
             "Without the discriminant": ("SAS", f"{SAS}DISCRIMINANT 0"),
             "Without the anchor": ("SAS", f"{SAS}ANCHOR 0"),
@@ -61,6 +62,9 @@ TABLES = {
         for title, trainer, pairs in [
             ("Tower", "SAS", ""),
             *((name, name, CENTRE_ONLY) for name in ("CLIPAdapter", "CoOp", "KgCoOp")),
+            ("CoCoOp", "CoCoOp", "INPUT.TRANSFORMS ['normalize']"),
+            ("MaPLe", "MaPLe", ""),
+            ("PromptSRC", "PromptSRC", "INPUT.TRANSFORMS ['normalize'] OPTIM.MAX_EPOCH 5 TRAINER.PROMPTSRC.GPA_MEAN 4"),
         ]
     ],
 }
