@@ -1,44 +1,37 @@
 """A cold scan of many CelebA faces beside the cost of encoding them all, and its findings beside those of --all.
 
-python benchmarks/large_scan.py DATA [--faces 45000] [--compare]
+python benchmarks/large_scan.py DATA [--faces 45000] [--compare] [--datalab]
 
 DATA is the folder of benchmarks/natural.py. Times are CPU time, so run it with OMP_NUM_THREADS=1 on a busy machine.
 """
 
 import argparse
-import csv
 import os
+import resource
 import tempfile
 import time
 from pathlib import Path
 
-import natural
+from encoding_time import count_encoding
+from faces import write_table
 
 import despur
-from despur.backbone.encoder import Encoder
 
 
-def write_table(data, count, folder):
-    """Blond against dark hair, with no other column. The yardstick's training faces come first."""
-    early, later = natural._faces(data)
-    faces = natural._labelled([*early, *later][:count], "Blond_Hair", ["dark hair", "blond hair"])
-    with (folder / "faces.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([("path", "label"), *((face.path, face.label) for face in faces)])
-    return folder / "faces.csv"
+def cpu_seconds():
+    return sum(sum(resource.getrusage(whose)[:2]) for whose in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 
 
-def count_encoding():
-    """Seconds and images for each backbone, as they add up."""
-    totals, encode = {}, Encoder.encode
+def run_datalab(table):
+    """With its defaults, on the images and their labels."""
+    from cleanlab import Datalab
 
-    def timed(encoder, items, *rest):
-        started = time.process_time()
-        yield from encode(encoder, items, *rest)
-        seconds, images = totals.get(name := getattr(encoder.backbone, "name", None), (0, 0))
-        totals[name] = seconds + time.process_time() - started, images + len(items)
+    import datasets
 
-    Encoder.encode = timed
-    return totals
+    images = datasets.Dataset.from_csv(str(table), cache_dir=table.parent).cast_column("path", datasets.Image())
+    lab = Datalab(images.class_encode_column("label"), label_name="label", image_key="path", verbosity=0)
+    lab.find_issues()
+    print(lab.get_issue_summary(), lab.get_info("spurious_correlations"), sep="\n")
 
 
 def show(title, result):
@@ -51,18 +44,22 @@ def main():
     parser.add_argument("data", type=lambda text: Path(text).absolute())
     parser.add_argument("--faces", type=int, default=45_000)
     parser.add_argument("--compare", action="store_true", help="with --all, in your own cache, and time nothing")
+    parser.add_argument("--datalab", action="store_true", help="time it too; needs cleanlab[datalab] and cleanvision")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        table = write_table(args.data, args.faces, Path(scratch))
+        table = write_table(args.data, Path(scratch), args.faces)
         if args.compare:
             show("Sampled", despur.scan(table))
             show("--all", despur.scan(table, all=True))
             return
-        os.environ["DESPUR_CACHE"], totals = f"{scratch}/cache", count_encoding()
+        os.environ["DESPUR_CACHE"], totals = f"{scratch}/cache", count_encoding(time.process_time)
         show("Cold", despur.scan(table))
-    every = args.faces * sum(seconds / images for name, (seconds, images) in totals.items() if name)
-    taken, encoding = time.process_time(), sum(seconds for name, (seconds, _) in totals.items() if name)
-    print(f"{taken:.0f} s, of which {encoding:.0f} s encoding: {taken / every:.3f} of the {every:.0f} s for them all")
+        every = args.faces * sum(seconds / images for seconds, images in totals.values())
+        taken, encoding = cpu_seconds(), sum(seconds for seconds, _ in totals.values())
+        print(f"{taken:.0f} s, of which {encoding:.0f} s encoding: {taken / every:.3f} of {every:.0f} s for them all")
+        if args.datalab:
+            run_datalab(table)
+            print(f"Datalab: {(cpu_seconds() - taken) / taken:.2f}× the scan's time")
 
 
 if __name__ == "__main__":

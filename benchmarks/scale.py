@@ -46,8 +46,8 @@ def probe_once(classnames: str):
 
 @app.command()
 def probe(classnames: str):
-    seconds, memory, picks = measure(__file__, "probe_once", classnames)
-    print(f"SAP with start-up and text encoding: {seconds:.0f} s, {memory:.1f} GB, {picks.strip()} picks")
+    seconds, memory, _, lines = measure(__file__, "probe_once", classnames)
+    print(f"SAP with start-up and text encoding: {seconds:.0f} s, {memory:.1f} GB, {lines[-1]} picks")
 
 
 @app.command("fill", hidden=True)
@@ -88,11 +88,10 @@ def run(classnames: str, work: Path, classes: int = 2, rows: int = 1_000_000):
         cache = {"DESPUR_CACHE": str(folder / "cache")}
         if not folder.exists():
             measure(__file__, "fill", classnames, folder, classes, count, env=cache)
-        seconds, memory, outcome = measure(__file__, "run_once", folder, classes, env=cache)
+        seconds, memory, silence, lines = measure(__file__, "run_once", folder, classes, env=cache)
         first = first or seconds
-        print(
-            f"{count:,} rows: {seconds:.0f} s ({seconds / first:.1f}×), {memory:.1f} GB, {outcome}", end="", flush=True
-        )
+        print(f"{count:,} rows: {seconds:.0f} s ({seconds / first:.1f}×), {memory:.1f} GB, silent for {silence:.1f} s")
+        print(lines[-1], flush=True)
 
 
 if __name__ == "__main__":
