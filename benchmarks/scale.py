@@ -59,7 +59,7 @@ def fill(classnames: str, folder: Path, classes: int, rows: int):
     from despur.names import unique_names
     from despur.shortcuts.sources.pixels import pixel_measures
 
-    names = unique_names([words.replace("/", "or") for words in class_words(classnames)])
+    names = unique_names([words.lower().replace("/", "or") for words in class_words(classnames)])
     synthetic_rows.write_files(folder / "data", names[:: len(names) // classes][:classes], rows)
     synthetic_rows.draw_features_instead_of_encoding(classes)
     images = Experiment(folder / "data", folder / "run", Settings()).images
