@@ -22,6 +22,7 @@ from despur.training.head_fit import HeadProblem
 _MOST_ATTENTION_AROUND = 0.5
 # Of the difference between an image's middle and its corner, the share that all images have in common.
 _LEAST_SHARED, _CROPPED_IMAGES = 0.2, 32
+_MASKS_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,8 @@ class Images:
         rows = (self.folds != UNUSED).nonzero()[:, 0]
         if self.parts:
             attention = self.parts.attention[rows]
-            far = attention.take_along_dim(surrounding_patches(attention), 1).mean(1) / attention.mean(1)
+            around = torch.cat([surrounding_patches(each) for each in attention.split(_MASKS_AT_ONCE)])
+            far = attention.take_along_dim(around, 1).mean(1) / attention.mean(1)
             if class_means(far[:, None], self.labels[rows], self.classes).median() < _MOST_ATTENTION_AROUND:
                 return True
         paths = [self.paths[row] for row in rows[:: len(rows) // _CROPPED_IMAGES + 1].tolist()]

@@ -152,7 +152,9 @@ def _adjusted_p_values(table: Tensor) -> np.ndarray:
     in_class, with_value = np.broadcast_arrays(counts.sum(1, keepdims=True), counts.sum(0))
     p_values, possible = np.ones(counts.shape), (in_class > 0) & (with_value > 0)
     above = counts * counts.sum() > in_class * with_value
-    p_values[above] = hypergeom.sf(counts[above] - 1, counts.sum(), with_value[above], in_class[above])
+    # Each takes up to a millisecond, and among many classes most are alike.
+    cases, case_of = np.unique([counts[above], with_value[above], in_class[above]], axis=1, return_inverse=True)
+    p_values[above] = hypergeom.sf(cases[0] - 1, counts.sum(), *cases[1:])[case_of.ravel()]
     if possible.any():
         p_values[possible] = false_discovery_control(p_values[possible].clip(0, 1))
     return p_values
