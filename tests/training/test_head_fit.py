@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression
 from torch.nn import functional
 
 from despur.training.erasure import erased, eraser, within_class_shifts
@@ -97,3 +98,12 @@ def test_the_standard_error_is_that_of_a_stratified_mean():
     difference = trials.difference(gains)
     assert difference.size == pytest.approx(float(sum(part.mean() for part in parts) / 4), rel=0.01)
     assert difference.error == pytest.approx(float(sum(part.var() / len(part) for part in parts) ** 0.5 / 4), rel=0.02)
+
+
+def test_the_kernels_for_many_classes_give_scikit_learns_answer(monkeypatch):
+    monkeypatch.setattr("despur.backbone.onednn._LEAST_PRODUCTS", 0)
+    labels = torch.arange(300) % 5
+    features = torch.randn(300, 12, generator=torch.Generator().manual_seed(0)) + torch.eye(5, 12)[labels]
+    ours = fit_logistic(features, labels, torch.ones(300), Linear(torch.zeros(5, 12), torch.zeros(5)), 0.1)
+    theirs = LogisticRegression(C=1 / (0.1 * 300), tol=1e-8).fit(features, labels)
+    assert ours(features).softmax(1).numpy() == pytest.approx(theirs.predict_proba(features), abs=0.01)

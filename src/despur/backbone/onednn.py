@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 _FUSED: dict[type, str] = {nn.SiLU: "swish", nn.GELU: "gelu"}
+_LEAST_PRODUCTS = 2**26  # with fewer, preparing a kernel for a new shape costs more than it saves
 # Kept beside the modules, which could neither move nor copy a packed tensor. An entry goes when its weight does.
 _packed, _packed_transposed = WeakIdKeyDictionary(), WeakIdKeyDictionary()
 _packing = Lock()
@@ -32,6 +33,12 @@ def packed_linear(x: Tensor, weight: Tensor, bias: Tensor, activation: nn.Module
     else:
         x = _product(x, _pack(weight), bias)
     return x if activation is None else activation(x)
+
+
+def times_transposed(first: Tensor, second: Tensor) -> Tensor:
+    """first @ second.T, without a gradient."""
+    is_worth_it = first.numel() * len(second) >= _LEAST_PRODUCTS and has_kernels_for(first)
+    return _product(first, second, None) if is_worth_it else first @ second.T
 
 
 def softmax(scores: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, optim
 from torch.nn import functional
 
+from despur.backbone.onednn import times_transposed
 from despur.rows import Rows, spans
 
 _LOGITS_PER_CHUNK = 2**22
@@ -119,10 +120,10 @@ class _CrossEntropy(torch.autograd.Function):
         for span in spans(features, _chunk_rows(len(bias))):
             rows, targets, shares = features[span].to(weight.device), labels[span], weights[span]
             # [classes, rows]: with few classes, softmax vectorises along the rows.
-            log_odds = torch.addmm(bias[:, None], weight, rows.T).log_softmax(0)
+            log_odds = times_transposed(weight, rows).add_(bias[:, None]).log_softmax(0)
             loss -= log_odds.gather(0, targets[None])[0] @ shares
             errors = log_odds.clamp_(min=-30).exp_().scatter_(0, targets[None], -1.0, reduce="add").mul_(shares)
-            weight_gradient.addmm_(errors, rows)
+            weight_gradient += times_transposed(errors, rows.T)
             bias_gradient += errors.sum(1)
         ctx.gradients = weight_gradient, bias_gradient
         return loss
