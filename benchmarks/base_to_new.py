@@ -39,6 +39,7 @@ SAS = "TRAINER.SAS."
 NO_SAS = f"{SAS}LAMBDA 0"
 CENTRED = f"{SAS}DESCRIBED_BY all {SAS}CENTRING 0.4"  # the variant that the rows start from
 CENTRE_ONLY = "INPUT.TRANSFORMS ['normalize'] OPTIM.MAX_EPOCH 25"
+TWO_EPOCHS = "OPTIM.MAX_EPOCH 2 OPTIM.WARMUP_EPOCH 0 TRAINER.PROMPTSRC.GPA_MEAN 2"
 # Each row is a trainer and its KEY VALUE pairs. Rows are compared with the first of their group.
 TABLES = {
     "ablation": [
@@ -64,7 +65,7 @@ TABLES = {
             *((name, name, CENTRE_ONLY) for name in ("CLIPAdapter", "CoOp", "KgCoOp")),
             ("CoCoOp", "CoCoOp", "INPUT.TRANSFORMS ['normalize']"),
             ("MaPLe", "MaPLe", ""),
-            ("PromptSRC", "PromptSRC", "INPUT.TRANSFORMS ['normalize'] OPTIM.MAX_EPOCH 5 TRAINER.PROMPTSRC.GPA_MEAN 4"),
+            ("PromptSRC", "PromptSRC", f"{CENTRE_ONLY} {TWO_EPOCHS}"),
         ]
     ],
 }

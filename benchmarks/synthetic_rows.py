@@ -1,4 +1,4 @@
-"""A dataset of any size without the cost of encoding it: tiny files, whose features are drawn at random.
+"""A dataset of any size without the cost of encoding it: tiny files, with random features for them and for texts.
 
 Each class has a context of its own, which 95% of its images show, and which is easier to see than the class.
 """
@@ -6,6 +6,7 @@ Each class has a context of its own, which 95% of its images show, and which is 
 import io
 import os
 import random
+import zlib
 from functools import cache
 from pathlib import Path
 
@@ -63,5 +64,9 @@ def draw_features_instead_of_encoding(classes):
         for start in range(0, len(items), ROWS_AT_ONCE):
             yield rows(encoder.backbone, [os.fspath(path) for path, _ in items[start : start + ROWS_AT_ONCE]])
 
-    Encoder.encode = encode
+    def encode_texts(backbone, texts):
+        seeds = (torch.Generator().manual_seed(zlib.crc32(text.encode())) for text in texts)
+        return torch.stack([torch.randn(backbone.dim, generator=seed) for seed in seeds])
+
+    Encoder.encode, Backbone._encode_padded = encode, encode_texts
     search._signatures, search._group = len, np.arange  # no image is a copy
