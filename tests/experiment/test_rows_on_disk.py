@@ -44,3 +44,13 @@ def test_a_run_is_the_same(out, photos, tiny_clip, tiny_dino, tmp_path, monkeypa
     ]
     assert read.results["recipe"] == held.results["recipe"]
     assert predicted == pytest.approx(expected, abs=0.01)
+
+
+def test_rows_that_the_cache_has_no_room_for_are_not_encoded_on_every_pass(encoder, photos, tmp_path, monkeypatch):
+    leave_on_disk(monkeypatch)
+    monkeypatch.setenv("DESPUR_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("DESPUR_CACHE_LIMIT", "0")
+    monkeypatch.setattr(cache, "_MAX_BYTES_IN_MEMORY", -1)
+    features = encoder.many_features([str(path) for path in photos.glob("*/*.png")])
+    assert torch.equal(features[:], features[:])
+    assert encoder.encoded_count == len(features) == 30

@@ -56,6 +56,11 @@ class CachedRows:
     def __len__(self) -> int:
         return len(self._places)
 
+    @property
+    def are_stored(self) -> bool:
+        """Otherwise each reading makes some of them anew."""
+        return not any(isinstance(shard, _Unstored) for shard in self._shards)
+
     def __getitem__(self, index: Tensor | slice) -> Tensor:
         shards, rows = self._places[index].unbind(1)
         order, gathered = shards.argsort(stable=True), None

@@ -63,10 +63,11 @@ class Encoder(Generic[Model]):
         return self.rows([(path, view) for path in paths])[:] if paths else torch.empty(0, self.backbone.dim)
 
     def many_features(self, paths: Sequence[str], view: View = CENTRE) -> Rows:
-        """As `features`, but those that are too many for memory stay in the cache."""
+        """As `features`, but those that are too many for memory stay in the cache, if it has room for them."""
         if not paths:
             return self.features(paths)
-        return held_if_small(self.rows([(path, view) for path in paths]).__getitem__, len(paths), self.backbone.dim)
+        rows = self.rows([(path, view) for path in paths])
+        return held_if_small(rows.__getitem__, len(rows), self.backbone.dim) if rows.are_stored else rows[:]
 
     def rows(self, items: Sequence[Item], tuned_blocks: int = 0) -> CachedRows:
         """Features, or activations before the last `tuned_blocks`. Under torch.distributed every rank must call it."""

@@ -12,11 +12,10 @@ from despur.own_model.error_links import findings_in_errors
 from despur.own_model.reliance import Reliance, RelianceTest
 from despur.own_model.runner import Runner
 from despur.own_model.study import Study
-from despur.shortcuts.findings import Finding, coincide
+from despur.shortcuts.findings import MOST_TREATED, Finding, coincide
 from despur.shortcuts.links import Link
 
 _NEARLY_AS_STRONG = 0.75
-_MOST_TREATED = 3
 _GAIN_OF_ANOTHER_ORDER = 0.3
 
 
@@ -58,7 +57,7 @@ class Examination:
     def relied_on(self) -> list[Finding]:
         """The harmful findings to train against. The user's group column is kept for scoring."""
         harmful = (each.finding for each in self.findings if each.finding.grade == "harmful")
-        return [each for each in harmful if not each.twin_of and not each.link.suspect.verdict_only][:_MOST_TREATED]
+        return [each for each in harmful if not each.twin_of and not each.link.suspect.verdict_only][:MOST_TREATED]
 
     @cached_property
     def links_to_balance(self) -> list[Link]:

@@ -17,7 +17,7 @@ from despur.shortcuts.links import LEVEL, Link
 _NEARLY_ALONE, _TOO_FEW_SHARE = 0.8, 0.1
 # Inferred counter-examples may all be the suspect's own errors. Given ones count, if there are this many a class.
 _ENOUGH_GIVEN = 30
-_MOST_TESTED, _MOST_TREATED = 8, 3
+_MOST_TESTED, MOST_TREATED = 8, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +79,7 @@ def to_train_against(findings: Sequence[Finding], test: HarmTest) -> list[Findin
     """Harmful findings that each add to those before them, and confounded ones. Failing both, the clearest links."""
     harmful: list[Finding] = []
     for finding in (finding for finding in findings if finding.grade == "harmful"):
-        if len(harmful) < _MOST_TREATED and not (harmful and finding.twin_of):
+        if len(harmful) < MOST_TREATED and not (harmful and finding.twin_of):
             added = test(finding.link, [each.link for each in harmful])
             if not harmful or _is_harm(added, added.counted_p_value):
                 harmful.append(finding)
@@ -90,7 +90,7 @@ def to_train_against(findings: Sequence[Finding], test: HarmTest) -> list[Findin
         for each in findings
         if each.grade == "linked" and each.link.suspect.foreign and each.link.strength >= _NEARLY_ALONE
     ]
-    return [*harmful, *confounded[:_MOST_TREATED]] or list(dict.fromkeys([*findings[:1], *marks]))[:_MOST_TREATED]
+    return [*harmful, *confounded[:MOST_TREATED]] or list(dict.fromkeys([*findings[:1], *marks]))[:MOST_TREATED]
 
 
 def _measure(links: list[Link], test: HarmTest) -> tuple[dict[Link, Harm], list[Link]]:
@@ -103,7 +103,7 @@ def _measure(links: list[Link], test: HarmTest) -> tuple[dict[Link, Harm], list[
     if harmful:
         # A model that is denied one shortcut falls back on the next, which may show its harm only then.
         worst = max(harmful, key=lambda link: harms[link].gain)
-        for link in [link for link in tested if link not in harmful and harms[link].gain > 0][:_MOST_TREATED]:
+        for link in [link for link in tested if link not in harmful and harms[link].gain > 0][:MOST_TREATED]:
             if _is_harm(added := test(link, [worst]), added.counted_p_value * len(tested)):
                 harms[link] = added
                 harmful.append(link)
