@@ -88,9 +88,9 @@ def run(classnames: str, work: Path, classes: int = 2, rows: int = 1_000_000):
         cache = {"DESPUR_CACHE": str(folder / "cache")}
         if not folder.exists():
             measure(__file__, "fill", classnames, folder, classes, count, env=cache)
-        seconds, memory, silence, lines = measure(__file__, "run_once", folder, classes, env=cache)
+        seconds, memory, _, lines = measure(__file__, "run_once", folder, classes, env=cache)
         first = first or seconds
-        print(f"{count:,} rows: {seconds:.0f} s ({seconds / first:.1f}×), {memory:.1f} GB, silent for {silence:.1f} s")
+        print(f"{count:,} rows: {seconds:.0f} s ({seconds / first:.1f}×), {memory:.1f} GB")
         print(lines[-1], flush=True)
 
 
