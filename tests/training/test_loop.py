@@ -1,3 +1,4 @@
+import time
 from dataclasses import dataclass
 
 import pytest
@@ -8,7 +9,8 @@ from image_trees import save_images
 from torch import nn
 
 from despur.backbone.views import Augmented, Crop
-from despur.training.batches import Batches, PseudoImages, _ahead
+from despur.threads import in_threads
+from despur.training.batches import Batches, PseudoImages
 from despur.training.inputs import CachedInputs, FreshInputs
 from despur.training.loop import fit
 from despur.training.optimiser import Optimiser
@@ -65,7 +67,11 @@ def test_cached_views_take_turns_and_fresh_ones_differ_by_step(encoder, tmp_path
 
 
 def test_loading_ahead_keeps_the_order():
-    assert list(_ahead([lambda number=number: number for number in range(20)], 3)) == list(range(20))
+    def slowest_first(number):
+        time.sleep(0.002 * (-number % 4))
+        return number
+
+    assert list(in_threads(slowest_first, range(20), 3)) == list(range(20))
 
 
 def test_fitting_converges_with_loss_scaling_and_leaves_the_global_generator_alone():
