@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Generic, Protocol
 
 import torch
@@ -12,6 +12,7 @@ from typing_extensions import TypeVar
 
 from despur.backbone.cache import KEY_BYTES, CachedRows, RowCache
 from despur.backbone.clip import Backbone
+from despur.backbone.kept_view import KeptView
 from despur.backbone.views import Centre, Crop, View
 from despur.data.images import open_image, picture_digests
 from despur.files import cache_root
@@ -75,21 +76,24 @@ class Encoder(Generic[Model]):
         digests = dict(zip(paths, picture_digests(paths), strict=True))
         names = {view: repr(view).encode() for view in {view for _, view in items}}
         keys = [hashlib.sha256(digests[path] + names[view]).digest()[:KEY_BYTES] for path, view in items]
-        wanted, cache = dict(zip(keys, items, strict=True)), self._cache(tuned_blocks)
+        wanted, stored = dict(zip(keys, items, strict=True)), self._cache(tuned_blocks)
 
         def make(missing: list[bytes]) -> Iterator[Tensor]:
             return self.encode([wanted[key] for key in missing], tuned_blocks)
 
         if distributed.is_available() and distributed.is_initialized():
             rank, ranks = distributed.get_rank(), distributed.get_world_size()
-            cache.fill([key for key in wanted if int.from_bytes(key) % ranks == rank], make, "Encoding images")
+            stored.fill([key for key in wanted if int.from_bytes(key) % ranks == rank], make, "Encoding images")
             distributed.barrier()
-        return cache.get(keys, make, "Encoding images")
+        return stored.get(keys, make, "Encoding images")
 
     def pictures(self, items: Sequence[Item]) -> list[Image.Image]:
         size = self.backbone.image_size
-        images = {path: open_image(path, _DECODE_MARGIN * size) for path in {path for path, _ in items}}
-        return [view.render(images[path], size) for path, view in items]
+        opened = cache(partial(open_image, min_side=_DECODE_MARGIN * size))
+        return [
+            view.picture(path, size, opened) if isinstance(view, KeptView) else view.render(opened(path), size)
+            for path, view in items
+        ]
 
     def pixels(self, items: Sequence[Item]) -> Tensor:
         return torch.stack([self.backbone.pixels(picture) for picture in self.pictures(items)])

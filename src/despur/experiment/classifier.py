@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from despur.backbone.encoder import CENTRE, WHOLE, Encoder, Item
+from despur.backbone.kept_view import KeptView
 from despur.backbone.object_views import ObjectBackbone
 from despur.backbone.views import View
 from despur.data.dataset import Dataset
@@ -103,6 +104,8 @@ class Classifier:
     def logits(self, paths: Sequence[str], view: View | None = None) -> Iterator[Tensor]:
         """In batches, on the CPU, before the temperature."""
         head, classify = self.on_object, self.scorer()
+        if head and not head.is_alone and self.view == "whole":
+            view = view or KeptView(WHOLE)
         added = head.logits([(path, view or WHOLE) for path in paths]) if head else None
         if head and added is not None and head.is_alone:
             yield from (added + self._bias()).split(self.batch_size)

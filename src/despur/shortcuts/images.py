@@ -10,6 +10,7 @@ from torch import Tensor
 
 from despur.backbone.clip import Backbone
 from despur.backbone.encoder import WHOLE, Encoder
+from despur.backbone.kept_view import KeptView
 from despur.backbone.object_views import ObjectBackbone, ObjectViews, surrounding_patches
 from despur.backbone.views import CORNERS, MIDDLE
 from despur.data.dataset import Dataset, Sample
@@ -84,8 +85,12 @@ class Images:
         return first_of_each_unit(self._units, self.labels)
 
     @cached_property
+    def whole_view(self) -> KeptView:
+        return KeptView(WHOLE)
+
+    @cached_property
     def whole(self) -> Rows:
-        return self.encoder.many_features(self.paths, WHOLE)
+        return self.encoder.many_features(self.paths, self.whole_view)
 
     @property
     def whole_in_training(self) -> Rows:
@@ -94,7 +99,7 @@ class Images:
     @cached_property
     def parts(self) -> ObjectViews | None:
         encoder = self.object_encoder
-        return encoder.backbone.split(encoder.many_features(self.paths, WHOLE)) if encoder else None
+        return encoder.backbone.split(encoder.many_features(self.paths, self.whole_view)) if encoder else None
 
     @cached_property
     def class_vectors(self) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from despur.backbone.encoder import WHOLE, Encoder
+from despur.backbone.encoder import Encoder
 from despur.shortcuts.images import Images
 from despur.shortcuts.suspect import Suspect, from_measure
 
@@ -27,7 +27,7 @@ _SIDE, _WIDEST_BORDER, _RIM = 224, 48, 8
 
 
 def pixel_measures(images: Images) -> Iterator[Suspect]:
-    measures = Encoder(_Measurer()).features(images.paths, WHOLE)
+    measures = Encoder(_Measurer()).features(images.paths, images.whole_view)
     for (name, (words, least, most)), measure in zip(_MEASURES.items(), measures.T, strict=True):
         # Where the scenery is the class, so are its colour and its grain.
         inherent = images.is_scenery and name != "borders"
