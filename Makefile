@@ -13,8 +13,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/despur demo
 
+# Most tests are too small to gain from a second thread. Each worker may hold the real backbones.
 test: install
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

@@ -19,7 +19,7 @@ def images_of(tmp_path):
             logit_scale=1.0,
             encode_texts=lambda texts: torch.zeros(len(texts), features.shape[1]),
         )
-        encoder = SimpleNamespace(backbone=backbone, features=lambda paths, view: features)
+        encoder = SimpleNamespace(backbone=backbone, many_features=lambda paths, view: features)
         return Images(Dataset(tmp_path, names, names, samples), encoder, units=units)
 
     return make
