@@ -7,7 +7,7 @@ Each run trains as sas_train.py does, without checkpoints. Runs that OUT already
 
 import tempfile
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from statistics import fmean, harmonic_mean, stdev
 from typing import Literal
@@ -89,7 +89,7 @@ def config_of(trainer, pairs, seed):
 
 def prepared(dataset, name, settings, out):
     experiment = experiment_on(dataset, name, Path(out), settings, Silent())
-    experiment.encoder = shared_encoder(settings.backbone)
+    experiment.load_encoder = partial(shared_encoder, settings.backbone)
     return experiment
 
 

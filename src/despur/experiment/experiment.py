@@ -1,10 +1,10 @@
 """What the stages of an experiment work on, each part loaded when it is first needed."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -100,13 +100,13 @@ class Experiment:
         return self.searches or bool(self.settings.sas_weight and not self.settings.spurious_attributes)
 
     @cached_property
+    def load_encoder(self) -> Callable[[], Encoder]:
+        """For the task to hold. A method would make a cycle, which keeps the backbones in memory after the run."""
+        return cache(partial(_load_encoder, self.settings, self.loaded.class_prompts if self.searches else ()))
+
+    @property
     def encoder(self) -> Encoder:
-        backbone = load_backbone(self.settings.chosen_backbone, self.settings.device, self.settings.precision)
-        if self.searches:
-            # A text's rounding depends on its batch. Fixed batches give one result, whichever stage a run starts at.
-            backbone.encode_texts(self.loaded.class_prompts)
-            attribute_vectors(backbone, list(load_vocabulary()))
-        return Encoder(backbone)
+        return self.load_encoder()
 
     @cached_property
     def object_encoder(self) -> Encoder[ObjectBackbone] | None:
@@ -117,7 +117,7 @@ class Experiment:
         device = choose_device(self.settings.device)
         dtype = choose_dtype(device, self.settings.precision)
         described = class_descriptions(self.settings, self.dataset.class_names)
-        return Task(self.dataset, lambda: self.encoder, device, dtype, described)
+        return Task(self.dataset, self.load_encoder, device, dtype, described)
 
     @cached_property
     def learner(self) -> Learner:
@@ -214,3 +214,12 @@ class Experiment:
     @property
     def shielded_classes(self) -> list[str]:
         return self.spurious.shielded_classes(self.settings.sas_fraction) if self.settings.sas_weight else []
+
+
+def _load_encoder(settings: Settings, searched_prompts: Sequence[str]) -> Encoder:
+    backbone = load_backbone(settings.chosen_backbone, settings.device, settings.precision)
+    if searched_prompts:
+        # A text's rounding depends on its batch. Fixed batches give one result, whichever stage a run starts at.
+        backbone.encode_texts(searched_prompts)
+        attribute_vectors(backbone, list(load_vocabulary()))
+    return Encoder(backbone)

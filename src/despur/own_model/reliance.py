@@ -6,7 +6,7 @@ margin that is lost on images that go against it. It shows on training images to
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 
 import torch
 from scipy.stats import norm
@@ -96,7 +96,7 @@ class RelianceTest:
     def __init__(self, study: Study, logits: Tensor, runner: Runner | None) -> None:
         self._study, self._runner, self._is_answered = study, runner, ~logits[:, 0].isnan()
         self._margins = margins_of(logits.nan_to_num(), study.images.all_labels)
-        self._reference = cache(self._reference_for)
+        self._reference = cache(partial(_reference_margins, study.images))
         self.exchange: Callable[[Link], Exchange | None] = cache(
             lambda link: Exchange(study.images, runner, link) if runner else None
         )
@@ -168,17 +168,18 @@ class RelianceTest:
         is_telling = found.excused <= _MOST_EXCUSED
         return replace(found, is_proven=is_telling and found.excess >= _LEAST_PULL and found.p_value <= level)
 
-    def _reference_for(self, finding: Finding, recipe: Recipe) -> Tensor:
-        """[images]: the margins of a probe on despur's backbone that has not seen them, or NaN."""
-        images, link = self._study.images, finding.link
-        problem = images.whole_problem(joint_contexts([link], images.labels)[0], [link.suspect.values])
-        trials, count = Trials(problem, images.folds, images.labels), len(images.labels)
-        margins = torch.full((len(images.paths),), torch.nan)
-        margins[trials.rows] = margins_of(trials.logits(recipe), trials.labels)
-        if images.others:
-            head = problem.solve((images.folds != UNUSED).nonzero()[:, 0], recipe)
-            margins[count:] = margins_of(head({"whole": images.whole[count:]}), images.all_labels[count:])
-        return margins
+
+def _reference_margins(images: Images, finding: Finding, recipe: Recipe) -> Tensor:
+    """[images]: the margins of a probe on despur's backbone that has not seen them, or NaN."""
+    link = finding.link
+    problem = images.whole_problem(joint_contexts([link], images.labels)[0], [link.suspect.values])
+    trials, count = Trials(problem, images.folds, images.labels), len(images.labels)
+    margins = torch.full((len(images.paths),), torch.nan)
+    margins[trials.rows] = margins_of(trials.logits(recipe), trials.labels)
+    if images.others:
+        head = problem.solve((images.folds != UNUSED).nonzero()[:, 0], recipe)
+        margins[count:] = margins_of(head({"whole": images.whole[count:]}), images.all_labels[count:])
+    return margins
 
 
 def _skill_lost_on_objects(images: Images, objects: Rows) -> float:

@@ -1,7 +1,7 @@
 """Whether a word is seen in images. Scores are in standard deviations of the vocabulary's, to hold for any backbone."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ _LIKELY, _CLEAR = (1.0, 0.0, 0.0, 0.0), (2.5, 1.0, 0.5, 2.5)
 _EASED = 0.8
 _FORMS = ("{} with {}.", "{}, {}.")
 _MOST_DIRECTIONS, _MOST_IMAGES, _ROWS_AT_ONCE = 16, 200, 2**14
+_VOCABULARIES: WeakKeyDictionary[Backbone, Tensor] = WeakKeyDictionary()
 
 
 def cells_seen(
@@ -80,6 +81,7 @@ def prominence(backbone: Backbone, features: Rows, vectors: Tensor, beyond: Tens
     return scores
 
 
-@lru_cache(maxsize=1)
 def _vocabulary(backbone: Backbone) -> Tensor:
-    return attribute_vectors(backbone, list(load_vocabulary()))
+    if backbone not in _VOCABULARIES:
+        _VOCABULARIES[backbone] = attribute_vectors(backbone, list(load_vocabulary()))
+    return _VOCABULARIES[backbone]
