@@ -1,4 +1,4 @@
-"""Base-to-new jobs and training steps beside a plain CoOp, on the CPU.
+"""Base-to-new jobs and training steps beside a plain CoOp, on the fastest device there is.
 
 python benchmarks/coop_speed.py DATA IMAGENET_CLASSNAMES.txt [--part job --part sas --part imagenet]
 
@@ -16,11 +16,11 @@ from pathlib import Path
 
 import torch
 import typer
-from plain_coop import BATCH_SIZE, PlainCoOp, seconds
+from plain_coop import BATCH_SIZE, PlainCoOp, repeats_on, seconds
 
 from despur.backbone.clip import load_backbone
 from despur.backbone.encoder import CENTRE, Encoder
-from despur.backbone.hardware import choose_dtype
+from despur.backbone.hardware import choose_device, choose_dtype
 from despur.compat.coop.config import find_config, read_config_file, read_pairs
 from despur.compat.coop.data import load_shots
 from despur.compat.coop.host import CoOpHost
@@ -40,7 +40,8 @@ from despur.training.schedule import OptimSettings
 
 CONFIG = "vit_b16_ep25"
 SCRIPTS = Path(__file__).parents[1] / "scripts" / "SAS"
-DEFAULT_DTYPE = choose_dtype(torch.device("cpu"))
+DEVICE = choose_device()
+DEFAULT_DTYPE = choose_dtype(DEVICE)
 DTYPES = {"fp32": torch.float32} | ({"bf16": DEFAULT_DTYPE} if torch.bfloat16 == DEFAULT_DTYPE else {})
 TIMED_IMAGES, TIMED_NAMES, TIMED_EPOCHS = 128, 50, 2
 
@@ -74,14 +75,14 @@ def time_job(baseline, config, pairs, run_cold):
     for name, dtype in DTYPES.items():
         images, texts = baseline.step_seconds(base.class_words, dtype, 2 if run_cold else 1)
         plain[name] = steps * (images + texts) + tested * images / BATCH_SIZE
-        print(f"{job.dataset}, baseline in {name}: {images + texts:.2f} s a step, {plain[name]:.0f} s computed")
+        print(f"{job.dataset}, baseline in {name}: {images + texts:.3g} s a step, {plain[name]:.0f} s computed")
 
     if run_cold:
         with tempfile.TemporaryDirectory() as cache:
             (cold, accuracy), (warm, _) = run_scripts(job, pairs, cache), run_scripts(job, pairs, cache)
     else:
         _, (warm, accuracy) = run_scripts(job, pairs), run_scripts(job, pairs)
-        encoder = Encoder(load_backbone(job.backbone, "cpu"))
+        encoder = Encoder(load_backbone(job.backbone))
         items = [(sample.path, CENTRE) for sample in base.test[:TIMED_IMAGES]]
         each = seconds(lambda: list(encoder.encode(items)), 2) / len(items)
         cold = warm + each * (tested + len(base.train) * min(config.settings.cached_views, epochs))
@@ -125,13 +126,16 @@ def time_sas(config, label):
 
 
 def our_step(backbone_name, class_words, precision):
-    """Seconds for a step on cached features, and the process's peak memory in GB."""
-    backbone = load_backbone(backbone_name, "cpu", precision)
+    """Seconds for a step on cached features, and the peak memory of the process or of its GPU, in GB."""
+    backbone = load_backbone(backbone_name, precision=precision)
     task = Task.on(Encoder(backbone), Dataset(Path(), tuple(class_words), tuple(class_words), ()))
-    method = Objective(PromptLearner(task, PromptSettings()))
-    optimiser, rows = Optimiser(method.learner, OptimSettings(name="sgd", lr=0.002)), torch.arange(BATCH_SIZE)
-    batch = Batch(torch.nn.functional.normalize(torch.randn(BATCH_SIZE, backbone.dim)), rows % len(class_words), rows)
-    taken = seconds(lambda: optimiser.step(method(batch)["loss"]), 3)
+    method = Objective(PromptLearner(task, PromptSettings())).to(DEVICE)
+    optimiser = Optimiser(method.learner, OptimSettings(name="sgd", lr=0.002))
+    rows, features = torch.arange(BATCH_SIZE, device=DEVICE), torch.randn(BATCH_SIZE, backbone.dim, device=DEVICE)
+    batch = Batch(torch.nn.functional.normalize(features), rows % len(class_words), rows)
+    taken = seconds(lambda: optimiser.step(method(batch)["loss"]), repeats_on(DEVICE, 3))
+    if DEVICE.type == "cuda":
+        return taken, torch.cuda.max_memory_allocated() / 1e9
     # ru_maxrss would count the parent's memory at the fork.
     status = Path("/proc/self/status")
     if status.exists():
@@ -140,18 +144,18 @@ def our_step(backbone_name, class_words, precision):
 
 
 def time_imagenet(baseline, backbone_name, names_file):
-    """The baseline's text tower would need tens of gigabytes, so it is timed on some names; all cost it the same."""
+    """The baseline's text tower needs tens of gigabytes, so a CPU times it on some names; all cost it the same."""
     names = [line.split(maxsplit=1)[1] for line in read_text(names_file).splitlines() if line.strip()]
-    plain = {}
+    plain, timed = {}, names[:TIMED_NAMES] if DEVICE.type == "cpu" else names
     for precision, dtype in DTYPES.items():
-        images, texts = baseline.step_seconds(names[:TIMED_NAMES], dtype)
-        plain[precision] = images + texts * len(names) / len(names[:TIMED_NAMES])
+        images, texts = baseline.step_seconds(timed, dtype)
+        plain[precision] = images + texts * len(names) / len(timed)
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             ours, gigabytes = pool.submit(our_step, backbone_name, names, precision).result()
         ratios = ", ".join(
-            f"{total / ours:.1f}x the baseline in {name} ({total:.1f} s)" for name, total in plain.items()
+            f"{total / ours:.1f}x the baseline in {name} ({total:.3g} s)" for name, total in plain.items()
         )
-        print(f"{len(names):,} names in {precision}: {ours:.2f} s a step, {gigabytes:.1f} GB, {ratios}")
+        print(f"{len(names):,} names in {precision}: {ours:.3g} s a step, {gigabytes:.1f} GB, {ratios}")
 
 
 def main(
@@ -161,7 +165,7 @@ def main(
     dataset: list[str] = ("caltech101", "eurosat"),
     opts: str = typer.Option("", help="KEY VALUE pairs for every run, separated by spaces."),
 ) -> None:
-    pairs = ["USE_CUDA", "False", *opts.split()]
+    pairs = opts.split()
 
     def job(trainer, name, config_of=None):
         own = {"DATASET.ROOT": str(data.resolve()), "DATASET.NAME": name, "DATASET.NUM_SHOTS": 16, "SEED": 1}
@@ -169,8 +173,8 @@ def main(
         return translate(read_config_file(find_config(CONFIG, config_of or trainer)) | own | read_pairs(pairs))
 
     backbone_name = job("CoOp", dataset[0]).job.backbone
-    print(f"{backbone_name}, {torch.get_num_threads()} threads, default precision {DEFAULT_DTYPE}")
-    baseline = PlainCoOp(backbone_name)
+    print(f"{backbone_name} on {DEVICE}, {torch.get_num_threads()} threads, default precision {DEFAULT_DTYPE}")
+    baseline = PlainCoOp(backbone_name, DEVICE)
     if "job" in part:
         for name in dataset:
             time_job(baseline, job("CoOp", name), pairs, run_cold=name == dataset[0])

@@ -13,10 +13,13 @@ from plain_coop import seconds
 
 from despur.backbone.clip import load_backbone
 from despur.backbone.encoder import CENTRE, Encoder
+from despur.backbone.hardware import choose_device
 from despur.backbone.linear import FrozenLinear
 from despur.data.folders import find_images
 
-BATCH_SIZE = 4  # for the towers beside ours; the best on a CPU
+ON_CPU = choose_device().type == "cpu"
+BATCH_SIZE = 4 if ON_CPU else 256  # for a tower that is called directly: the best there
+PASSES = 1 if ON_CPU else 64  # over the files, to keep a GPU busy for a while
 
 
 def flops_per_image(visual):
@@ -26,7 +29,7 @@ def flops_per_image(visual):
     return len(visual.transformer.resblocks) * block + 2 * (tokens - 1) * visual.conv1.weight.numel()
 
 
-def product_rate(backbone, clock, size=3072):
+def product_rate(backbone, clock, size=3072 if ON_CPU else 8192):
     """The best of torch's own product and a pre-packed one."""
     matrix = torch.randn(size, size).to(backbone.device, backbone.dtype)
     packed = FrozenLinear(matrix, matrix[0], backbone.device, backbone.dtype)
@@ -77,10 +80,17 @@ def main():
 
         return encode
 
-    show("despur", ours, paths)
+    show("despur", ours, paths * PASSES)
+    if not ON_CPU:
+        tower, pixels = backbone.image_encoder(), encoder.pixels([(paths[0], CENTRE)] * BATCH_SIZE).to(backbone.device)
+        show(
+            "despur's tower, without decoding",
+            lambda files: [tower(pixels) for _ in files[::BATCH_SIZE]],
+            paths * PASSES,
+        )
     stock = load_backbone(args.backbone).model.visual.to(backbone.device, backbone.dtype)
     if not args.alone:
-        show("open_clip, same precision", plain(stock), paths)
+        show("open_clip, same precision", plain(stock), paths * min(PASSES, 8))
     if args.compile:
         with torch._inductor.config.patch(freezing=True):
             show("open_clip under torch.compile", plain(torch.compile(stock)), paths)
@@ -92,7 +102,7 @@ def main():
             Image.blend(large, Image.effect_noise(large.size, 60).convert("RGB"), 0.06).save(
                 f"{folder}/{number}.jpg", quality=92
             )
-        show("despur, 12-megapixel photos", ours, find_images(folder))
+        show("despur, 12-megapixel photos", ours, find_images(folder) * PASSES)
         if not args.alone:
             show("open_clip, 12-megapixel photos", plain(stock), find_images(folder)[:8])
 

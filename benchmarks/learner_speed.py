@@ -1,4 +1,4 @@
-"""A training step of each paper's learner beside its plain version, in CPU time on one thread.
+"""A training step of each paper's learner beside its plain version: on a GPU, or else in CPU time on one thread.
 
 python benchmarks/learner_speed.py DATA [--precision fp32] [--trainer MaPLe ...]
 
@@ -9,12 +9,13 @@ despur's side starts from what it caches, so its figure holds once each view has
 import sys
 import time
 from copy import deepcopy
+from functools import cache
 from pathlib import Path
 
 import torch
 import typer
 from open_clip import convert_weights_to_lp
-from plain_coop import seconds
+from plain_coop import repeats_on, seconds
 
 from despur.backbone.clip import load_backbone
 from despur.backbone.encoder import Encoder
@@ -32,19 +33,25 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from plain_learners import PLAIN
 
 
+@cache
+def tokens_of(backbone, texts):
+    return backbone.tokenizer(texts).to(backbone.device)
+
+
 def time_steps(trainer, task, model, repeats):
     """The shortest of despur's steps and of the plain ones. They take turns, after one each that is not counted."""
     settings = translate(read_config_file(find_config("vit_b16", trainer)) | {"TRAINER.NAME": trainer}).settings
     backbone, optim = task.backbone, settings.optim_settings(1)
     # The templates' features are computed once, and their number does not change what a step costs.
     options = {name: 1 if name == "templates" else value for name, value in settings.learner_settings}
-    learner = settings.learner_class(task, settings.learner_class.Settings(**options))
+    learner = settings.learner_class(task, settings.learner_class.Settings(**options)).to(backbone.device)
     objective, optimiser = Objective(learner), Optimiser(learner, optim)
     plain = PLAIN[learner.name](learner, model)
+    plain.tokenize = lambda texts: tokens_of(backbone, tuple(texts))
     plain_optimiser = torch.optim.SGD(plain.weights.values(), optim.lr, optim.momentum, weight_decay=optim.weight_decay)
 
-    pixels = torch.randn(settings.batch_size, 3, backbone.image_size, backbone.image_size)
-    labels = torch.arange(len(pixels)) % len(task.dataset.class_names)
+    pixels = torch.randn(settings.batch_size, 3, backbone.image_size, backbone.image_size, device=backbone.device)
+    labels = torch.arange(len(pixels), device=backbone.device) % len(task.dataset.class_names)
     batch = Batch(learner.from_pixels(pixels), labels, labels, frozen_features=backbone.image_encoder()(pixels))
 
     def step():
@@ -57,7 +64,8 @@ def time_steps(trainer, task, model, repeats):
         loss.backward()
         plain_optimiser.step()
 
-    rounds = [[seconds(each, clock=time.process_time) for each in (step, plain_step)] for _ in range(1 + repeats)]
+    clock = time.process_time if backbone.device.type == "cpu" else time.perf_counter
+    rounds = [[seconds(each, clock=clock) for each in (step, plain_step)] for _ in range(1 + repeats)]
     return map(min, zip(*rounds[1:], strict=True))
 
 
@@ -70,14 +78,14 @@ def main(
     repeats: int = 2,
 ) -> None:
     torch.set_num_threads(1)
-    clip = load_backbone(backbone, "cpu", precision)
+    clip = load_backbone(backbone, precision=precision)
     task = Task.on(Encoder(clip), load_shots(dataset, str(data), 16, 1, "base"))
-    model = deepcopy(clip.model)
+    model = deepcopy(clip.model).to(clip.device)
     convert_weights_to_lp(model, clip.dtype, force_fp32_norms=True)  # as OpenAI's CLIP holds them
-    print(f"{backbone} in {clip.dtype}, {len(task.dataset.class_names)} classes")
+    print(f"{backbone} on {clip.device} in {clip.dtype}, {len(task.dataset.class_names)} classes")
     for name in trainer:
-        ours, plain = time_steps(name, task, model, repeats)
-        print(f"{name}: {ours:.4f} s a step, plain {plain:.2f} s, {plain / ours:.1f}x", flush=True)
+        ours, plain = time_steps(name, task, model, repeats_on(clip.device, repeats))
+        print(f"{name}: {ours:.4f} s a step, plain {plain:.3g} s, {plain / ours:.1f}x", flush=True)
 
 
 if __name__ == "__main__":

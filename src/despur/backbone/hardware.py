@@ -16,7 +16,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
         except (RuntimeError, AssertionError):
             raise DespurError(f"The device '{name}' is not available here. Use cpu, or leave it out.") from None
     if torch.cuda.is_available():
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
 
 

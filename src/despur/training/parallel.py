@@ -9,6 +9,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TypeVar
 
 import torch
@@ -16,15 +17,21 @@ from torch import Tensor, distributed, nn
 
 Value = TypeVar("Value")
 
+# The others wait while the main process fits or asks a vision-language model. torch would give up within half an hour.
+_PATIENCE = timedelta(days=7)
+
 
 @contextmanager
 def process_group(use_cuda: bool = True) -> Iterator[None]:
-    """Join the processes that `accelerate launch` or `torchrun` started, each on its own GPU if there are any."""
+    """Join the processes that `accelerate launch` or `torchrun` started, spread over the GPUs if there are any."""
     if int(os.environ.get("WORLD_SIZE", "1")) > 1 and not distributed.is_initialized():
         from accelerate import PartialState
 
+        gpus = torch.cuda.device_count() if use_cuda and torch.cuda.is_available() else 0
+        has_own_gpu = int(os.environ.get("LOCAL_WORLD_SIZE") or 1) <= gpus  # NCCL refuses to share one
+        state = PartialState(cpu=not gpus, backend="cpu:gloo,cuda:nccl" if has_own_gpu else "gloo", timeout=_PATIENCE)
         # The group lasts as long as the program, since it cannot be joined a second time.
-        atexit.register(PartialState(cpu=not (use_cuda and torch.cuda.is_available())).destroy_process_group)
+        atexit.register(state.destroy_process_group)
     yield
     # A process that exits straight after an exchange can abort, while gloo's thread still holds the tensors.
     wait_for_all()
