@@ -54,6 +54,12 @@ def test_what_a_gpu_trained_in_low_precision_opens_without_one(run, tiny_network
     assert [each.label for each in on_cpu] == [each.label for each in on_gpu]
 
 
+def test_dassls_engine_gives_the_weights_of_ours(run):
+    pytest.importorskip("dassl.engine", reason="Dassl is not installed")
+    pairs = f"{run.given} {ON_GPU}"
+    assert_same_run(run("dassl", "SAS", pairs, "--engine dassl"), run("ours", "SAS", pairs), tolerance=1e-3)
+
+
 def test_blur_flip_trains_both_networks(run, tiny_network):
     pairs = f"DATASET.NAME grouped.csv MODEL.BACKBONE.NAME {tiny_network} TRAINER.BLURFLIP.ERM_EPOCHS 2"
     folder = run("out", "BlurFlip", f"{pairs} TRAINER.COOP.PREC bf16 {ON_GPU}")
