@@ -1,12 +1,17 @@
 """What goes wrong only on a GPU, shown without one."""
 
+from datetime import timedelta
+from unittest.mock import Mock
+
 import pytest
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from despur.backbone.hardware import choose_device
 from despur.evaluation.cells import Cells
 from despur.training import logistic
 from despur.training.optimiser import Optimiser
+from despur.training.parallel import process_group
 from despur.training.sampling import GroupBalancedSampler
 from despur.training.schedule import OptimSettings
 
@@ -62,3 +67,16 @@ def test_the_solvers_pass_over_the_rows_stays_on_their_device():
     loss = logistic._CrossEntropy.apply(weight, bias, *rows)
     loss.backward()
     assert loss.is_meta and weight.grad.is_meta and bias.grad.is_meta
+
+
+@pytest.mark.parametrize(("gpus", "own", "uses_nccl"), [(1, 0, False), (2, 1, True)])
+def test_the_second_of_two_processes_gets_a_gpu_that_exists_and_waits_for_a_long_fit(monkeypatch, gpus, own, uses_nccl):
+    for name, value in {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "LOCAL_RANK": "1"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("accelerate.PartialState", joined := Mock())
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    with process_group():
+        assert choose_device() == torch.device("cuda", own)
+    assert ("nccl" in joined.call_args.kwargs["backend"]) == uses_nccl
+    assert joined.call_args.kwargs["timeout"] > timedelta(days=1)
