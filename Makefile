@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# onnxruntime, which the tests need, has no build for a later Python.
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: install demo test lint

@@ -82,7 +82,7 @@ def read_yaml(path: Path, as_typed: bool = False, notices: list[str] | None = No
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise DespurError(f"{path}, line {line}: {error.problem}. Correct the YAML there.") from None
-    except (yaml.YAMLError, RecursionError):
+    except yaml.YAMLError, RecursionError:
         raise DespurError(f"{path} is not YAML. Check that it is the right file.") from None
 
 

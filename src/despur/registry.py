@@ -3,14 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from importlib.metadata import entry_points
-from typing import Generic, TypeVar
 
 from despur.errors import DespurError
 
-Part = TypeVar("Part")
 
-
-class Registry(Mapping[str, Part], Generic[Part]):
+class Registry[Part](Mapping[str, Part]):
     """A package adds parts by naming its module under the entry point group `despur.plugins`."""
 
     def __init__(self, kind: str, import_own: Callable[[], object] = lambda: None) -> None:

@@ -3,10 +3,6 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
-
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 _MOST_READERS = 8
 # A thread that spins for milliseconds, as these libraries' do by default, takes the core that the one it waits for
@@ -27,7 +23,7 @@ def reader_count() -> int:
     return min(max(cores // int(os.environ.get("LOCAL_WORLD_SIZE") or 1), 2), _MOST_READERS)
 
 
-def in_threads(
+def in_threads[Job, Result](
     work: Callable[[Job], Result], jobs: Iterable[Job], count: int, prepare: Callable[[], None] | None = None
 ) -> Iterator[Result]:
     """Results in order, never far ahead of their reader. Each thread calls `prepare` first."""

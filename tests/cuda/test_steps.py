@@ -44,7 +44,7 @@ def test_features_are_open_clips(tiny_clip, backbone, paths, precision):
     pixels = torch.stack([backbone.pixels(Image.open(path)) for path in paths])
     found = torch.cat(list(Encoder(on_gpu).encode([(path, CENTRE) for path in paths])))
     expected = backbone.model.encode_image(pixels, normalize=True)
-    assert max(map(error_of, found, expected)) < ERRORS[precision]
+    assert max(map(error_of, found, expected, strict=True)) < ERRORS[precision]
     expected = backbone.model.encode_text(backbone.tokenizer(texts), normalize=True)
     assert error_of(on_gpu.encode_texts(texts), expected) < ERRORS[precision]
 
@@ -55,7 +55,7 @@ def test_object_views_are_the_cpus(tiny_dino, paths):
         return torch.cat(list(encoder.encode([(path, WHOLE) for path in paths])))
 
     # A tie between two patches may fall either way.
-    assert np.quantile(list(map(error_of, views("cuda"), views("cpu"))), 0.95) < ERRORS["fp32"]
+    assert np.quantile(list(map(error_of, views("cuda"), views("cpu"), strict=True)), 0.95) < ERRORS["fp32"]
 
 
 def objective_and_batch(name, clip, device, precision):
@@ -79,7 +79,9 @@ def test_a_learners_loss_and_gradient_are_the_cpus(deep_clip, name, precision):
         gradients = torch.autograd.grad(loss, list(objective.learner.parameters()))
         return loss.detach(), torch.cat([each.flatten() for each in gradients])
 
-    loss_error, gradient_error = map(error_of, loss_and_gradient("cuda", precision), loss_and_gradient("cpu", "fp32"))
+    loss_error, gradient_error = map(
+        error_of, loss_and_gradient("cuda", precision), loss_and_gradient("cpu", "fp32"), strict=True
+    )
     assert loss_error < ERRORS[precision]
     assert gradient_error < 5 * ERRORS[precision]
 

@@ -105,7 +105,7 @@ def test_fits_its_classes_and_leaves_clip_alone(tiny_clip, kind, precision):
     assert history[-1]["ce"] < 0.75 * history[0]["ce"]
     assert history[-1]["acc"] > 60
     assert all(parameter.dtype == torch.float32 for parameter in learner.parameters())
-    assert not any(map(torch.equal, initial, learner.parameters()))
+    assert not any(map(torch.equal, initial, learner.parameters(), strict=True))
     assert torch.equal(backbone.image_encoder()(pixels()), before)
 
 

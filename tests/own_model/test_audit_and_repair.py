@@ -149,7 +149,7 @@ def test_a_model_that_cannot_be_bettered_comes_back_unchanged(biased, options, t
         result = despur.repair(model, data, preprocess=preprocess, **given, **options)
         assert (result.is_repaired, result.model is model) == (False, False)
         assert result.reason.startswith("A repair cannot help, because") and why in result.reason
-        assert all(map(torch.equal, result.model.parameters(), model.parameters()))
+        assert all(map(torch.equal, result.model.parameters(), model.parameters(), strict=True))
 
 
 def test_a_model_without_a_last_linear_layer_is_audited_but_not_repaired(biased, options):

@@ -38,7 +38,10 @@ def linked(tmp_path, encoder):
         for row, path in enumerate(paths):
             path.parent.mkdir(parents=True, exist_ok=True)
             (change(photo(row)) if LABELS[row] else photo(row)).save(path)
-        images = Images(Dataset(tmp_path, ("a", "b"), ("a", "b"), tuple(map(Sample, map(str, paths), LABELS))), encoder)
+        images = Images(
+            Dataset(tmp_path, ("a", "b"), ("a", "b"), tuple(map(Sample, map(str, paths), LABELS, strict=True))),
+            encoder,
+        )
         links = find_links(list(source(images)), images.labels, torch.arange(24), 2)
         return {link.suspect.name: link.suspect.words_for(int(link.counts[1].argmax())) for link in links}
 

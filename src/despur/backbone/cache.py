@@ -139,7 +139,7 @@ class RowCache:
             try:
                 with safe_open(path, "numpy") as shard:
                     self._take_in(shard.get_tensor("keys").tobytes(), path)
-            except (SafetensorError, FileNotFoundError):
+            except SafetensorError, FileNotFoundError:
                 continue  # cut off, or just pruned: its rows count as missing
 
     def add(self, keys: Sequence[bytes], rows: Tensor) -> None:

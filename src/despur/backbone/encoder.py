@@ -3,12 +3,11 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from typing import Generic, Protocol
+from typing import Protocol
 
 import torch
 from PIL import Image
 from torch import Tensor, distributed
-from typing_extensions import TypeVar
 
 from despur.backbone.cache import KEY_BYTES, CachedRows, RowCache
 from despur.backbone.clip import Backbone
@@ -20,7 +19,6 @@ from despur.rows import Rows, held_if_small
 from despur.threads import in_threads, reader_count
 
 Item = tuple[str, View]
-Job = TypeVar("Job")
 
 CENTRE = Centre()
 WHOLE = Crop(0.0, 0.0, 1.0, 1.0)  # squashed, so that nothing at the edges is lost
@@ -50,10 +48,7 @@ class ImageModel(Protocol):
     def image_encoder(self, tuned_blocks: int = 0) -> Callable[[Tensor], Tensor]: ...
 
 
-Model = TypeVar("Model", bound=ImageModel, default=Backbone)
-
-
-class Encoder(Generic[Model]):
+class Encoder[Model: ImageModel = Backbone]:
     def __init__(self, backbone: Model) -> None:
         self.backbone = backbone
         self.encoded_count = 0
@@ -141,7 +136,7 @@ class Encoder(Generic[Model]):
         return self._caches[tuned_blocks]
 
 
-def _on_each_core(work: Callable[[Job], Tensor], jobs: Sequence[Job], cores: int) -> Iterator[Tensor]:
+def _on_each_core[Job](work: Callable[[Job], Tensor], jobs: Sequence[Job], cores: int) -> Iterator[Tensor]:
     """Results in order. A job a core beats all cores on each job: none waits while an image is decoded."""
     if len(jobs) == 1 or cores == 1:
         yield from map(work, jobs)

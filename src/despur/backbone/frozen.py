@@ -3,12 +3,10 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-
-AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
 
 def keep_frozen(module: nn.Module, device: torch.device, **weights: Tensor) -> None:
@@ -16,7 +14,7 @@ def keep_frozen(module: nn.Module, device: torch.device, **weights: Tensor) -> N
         module.register_buffer(name, weight.detach().to(device).contiguous(), persistent=False)
 
 
-def own_copy(module: AnyModule) -> AnyModule:
+def own_copy[AnyModule: nn.Module](module: AnyModule) -> AnyModule:
     """To move or rewire without touching `module`. The frozen weights are shared, so it takes no memory."""
     return deepcopy(module, {id(buffer): buffer for buffer in module.buffers()})
 

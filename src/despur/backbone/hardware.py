@@ -13,7 +13,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
     if name is not None:
         try:
             return torch.empty(0, device=name).device
-        except (RuntimeError, AssertionError):
+        except RuntimeError, AssertionError:
             raise DespurError(f"The device '{name}' is not available here. Use cpu, or leave it out.") from None
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")) % torch.cuda.device_count())

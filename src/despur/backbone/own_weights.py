@@ -67,7 +67,7 @@ def restore_quick_gelu(model: Any) -> None:
 def _read_weights(file: Path) -> dict[str, Tensor]:
     try:
         saved = load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu", weights_only=True)
-    except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, ValueError):
+    except pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, ValueError:
         saved = None
     if not isinstance(saved, dict):
         raise DespurError(f"{file} is damaged, or holds more than tensors. Save the model's state_dict() alone.")

@@ -95,5 +95,5 @@ def _unpacked_files(folder: Path) -> list[Path]:
     try:
         names = {name for name, _ in json.loads(index.read_bytes())} | {UNPACKED_LOCK}
         return [*(path for path in folder.iterdir() if path.name in names), index]
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         return []

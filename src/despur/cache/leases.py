@@ -60,7 +60,7 @@ def names_in_use(root: Path) -> Iterator[set[str]]:
             lock = FileLock(listing.with_suffix(".lock"))
             try:
                 lock.acquire(blocking=False)
-            except (Timeout, PermissionError):
+            except Timeout, PermissionError:
                 with suppress(FileNotFoundError):  # it ended just now
                     names.update(map(os.fsdecode, listing.read_bytes().splitlines()))
             else:

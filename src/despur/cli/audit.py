@@ -63,7 +63,7 @@ def typed_options(context: typer.Context, *others: str) -> dict[str, Any]:
     return {name: value for name, value in context.params.items() if value not in (None, (), []) and name not in others}
 
 
-def summarise(verdict: "Verdict", results: Mapping[str, Any], *last_lines: str) -> None:
+def summarise(verdict: Verdict, results: Mapping[str, Any], *last_lines: str) -> None:
     lines = [verdict.headline, *verdict.sentences, *results["notices"]]
     if order := results["class_order"]:
         outputs = sorted(order["outputs"], key=order["outputs"].get)

@@ -119,7 +119,7 @@ def _count_requests(out: Path, data: Path | None, options: dict[str, Any]) -> No
     print(count_requests(experiment.dataset, vlm))
 
 
-def _summarise(content: "RunContent", out: Path, fail_on: str | None = None) -> None:
+def _summarise(content: RunContent, out: Path, fail_on: str | None = None) -> None:
     from despur.report.verdict import confounded_warning, run_verdict
     from despur.training.parallel import is_main
 

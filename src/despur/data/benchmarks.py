@@ -98,7 +98,7 @@ def _read_split_file(index: Path, images: Path) -> _Contents:
         }
         names = {int(label): str(name) for split in SPLITS for _, label, name in content[split]}
         return [names[label] for label in range(len(names))], splits
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise DespurError(
             f"{index} must hold train, val and test lists of [path, label, name], numbered from 0. Download it again."
         ) from None

@@ -48,5 +48,5 @@ class Dataset:
         """How despur's tables name an image."""
         return os.path.relpath(path, self.root).replace(os.sep, "/")
 
-    def noting(self, *notices: str) -> "Dataset":
+    def noting(self, *notices: str) -> Dataset:
         return replace(self, notices=(*self.notices, *notices))

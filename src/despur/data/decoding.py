@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,6 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from despur.data.dicom import dicom_values, is_dicom
 from despur.errors import DespurError
 from despur.limits import MAX_PIXELS, check_pixels
-
-Result = TypeVar("Result")
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _guard_lock = threading.Lock()
@@ -75,7 +73,7 @@ def storage(path: str | Path) -> str:
         return "deep"
 
 
-def with_pillow(path: str | Path, use: Callable[[Image.Image], Result]) -> Result:
+def with_pillow[Result](path: str | Path, use: Callable[[Image.Image], Result]) -> Result:
     """Open the file and `use` it, under despur's limit on pixels."""
 
     def attempt() -> Result:
@@ -85,13 +83,13 @@ def with_pillow(path: str | Path, use: Callable[[Image.Image], Result]) -> Resul
 
     try:
         return attempt()
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+    except Image.DecompressionBombError, Image.DecompressionBombWarning:
         # Pillow's guard refuses a 200-megapixel photo. It belongs to the whole process, so it is put back at once.
         with _guard_lock:
             guard, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
             try:
                 return attempt()
-            except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+            except Image.DecompressionBombError, Image.DecompressionBombWarning:
                 check_pixels(MAX_PIXELS + 1, path)
                 raise
             finally:

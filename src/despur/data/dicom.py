@@ -68,7 +68,7 @@ def dicom_values(path: str | Path) -> tuple[NDArray, bool]:
     check_pixels(file.Rows * file.Columns, path)
     try:
         values = pixel_array(file, index=0)
-    except (RuntimeError, NotImplementedError):
+    except RuntimeError, NotImplementedError:
         raise DespurError(
             f"{path} is damaged, or no decoder is installed for {file.file_meta.TransferSyntaxUID.name}. "
             "Run: pip install pylibjpeg pylibjpeg-libjpeg pylibjpeg-openjpeg"

@@ -114,7 +114,7 @@ def _forgiving(path: Path) -> Iterator[None]:
     """Files are simply read where the store is busy or cannot be written. A damaged one is started again."""
     try:
         yield
-    except (OSError, sqlite3.OperationalError):
+    except OSError, sqlite3.OperationalError:
         pass
     except sqlite3.DatabaseError:
         with suppress(OSError):

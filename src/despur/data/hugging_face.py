@@ -45,5 +45,5 @@ def saved_shards(folder: Path, notices: list[str]) -> dict[Path, str]:
             for part, split in parts.items()
             for shard in read_json(part / "state.json")["_data_files"]
         }
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         raise DespurError(f"{folder} is not as Hugging Face's save_to_disk leaves it. Save it again.") from None

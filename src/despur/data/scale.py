@@ -33,7 +33,7 @@ class Scale:
         return asdict(self)
 
     @staticmethod
-    def from_json(saved: Mapping[str, Any] | None) -> "Scale":
+    def from_json(saved: Mapping[str, Any] | None) -> Scale:
         """`saved` is None for a model of format 1."""
         if saved is None:
             return Scale(backdrop=WHITE, as_format_1=True)
@@ -52,7 +52,7 @@ class Scale:
             return decoded
         if self.as_format_1 and decoded.kind != "dicom":
             values = np.nan_to_num(decoded.values.astype(np.float32), copy=False, posinf=0, neginf=0)
-            values -= min(values.min(), 0)
+            values -= values.min(initial=0)
             whites = _USUAL_WHITES if decoded.kind == "float" else _USUAL_WHITES[1:]
             values *= 255 / next((white for white in whites if values.max() <= white), values.max())
         else:
@@ -82,7 +82,7 @@ def own_range(values: NDArray) -> Range:
 def common_range(ranges: Sequence[Range]) -> Range:
     """Round numbers around the images' ranges, so that a few more images seldom change it."""
     lows, highs = np.array(ranges, float).T
-    low, high = np.quantile(lows, 0.1, method="higher"), np.quantile(highs, 0.9, method="lower")
+    low, high = float(np.quantile(lows, 0.1, method="higher")), float(np.quantile(highs, 0.9, method="lower"))
     if low < high:  # an image far outside the others is clipped, or it would leave them black
         reach = 3 * (high - low)
         lows, highs = lows[lows >= low - reach], highs[highs <= high + reach]

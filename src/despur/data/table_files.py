@@ -65,7 +65,7 @@ def _read_json_lines(path: Path) -> Table:
         if text.strip():
             try:
                 records[line] = {key: cell_text(value) for key, value in decode(text).items()}
-            except (ValueError, AttributeError, RecursionError):
+            except ValueError, AttributeError, RecursionError:
                 raise DespurError(
                     f"{path}, line {line} is not one JSON object. "
                     'Write each row on a line of its own, as {"file_name": "1.jpg", "label": "cat"}.'

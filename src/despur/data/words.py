@@ -44,7 +44,7 @@ def with_words(dataset: Dataset, path: Path) -> Dataset:
     # A list for a larger set is fine if it covers every class. Otherwise a stranger is probably a misspelt class.
     if strangers and (left := [name for name in dataset.class_names if name not in given]):
         raise DespurError(f"{path} names {strangers[0]!r}, which is no class, but not {left[0]!r}. Correct the name.")
-    class_words = tuple(map(given.get, dataset.class_names, dataset.class_words))
+    class_words = tuple(map(given.get, dataset.class_names, dataset.class_words, strict=True))
     return replace(dataset, class_words=class_words).noting(*notices)
 
 

@@ -4,9 +4,6 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
-
-Group = TypeVar("Group", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
-class Scores(Generic[Group]):
+class Scores[Group: Hashable]:
     groups: Mapping[Group, Accuracy]
 
     @property
@@ -59,6 +56,6 @@ class Scores(Generic[Group]):
         return min(self.groups.values(), key=lambda group: group.value)
 
 
-def score(correct: Sequence[bool], groups: Sequence[Group]) -> Scores[Group]:
+def score[Group: Hashable](correct: Sequence[bool], groups: Sequence[Group]) -> Scores[Group]:
     hits = Counter(group for group, right in zip(groups, correct, strict=True) if right)
     return Scores({group: Accuracy(hits[group], count) for group, count in Counter(groups).items()})

@@ -59,7 +59,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
         with torch.serialization.safe_globals([(type("Inert", (_Inert,), {}), name) for name in foreign]):
             checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, ValueError, EOFError):
+    except pickle.UnpicklingError, RuntimeError, ValueError, EOFError:
         checkpoint = None
     if not isinstance(checkpoint, dict) or not isinstance(checkpoint.get("state_dict"), dict):
         raise DespurError(f"{path} is damaged, or not a checkpoint of despur or CoOp. Copy it again, or remove it.")

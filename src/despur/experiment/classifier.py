@@ -61,7 +61,7 @@ class Classifier:
     cache_limit_gb: float = 20.0
     is_shared: bool = False  # all processes of a distributed run ask about the same images, and share the work
     temperature: float = 1.0  # logits are divided by it before they become confidences
-    _last_named: dict[tuple[str, ...], "Classifier"] = field(default_factory=dict, init=False, repr=False)
+    _last_named: dict[tuple[str, ...], Classifier] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -133,7 +133,7 @@ class Classifier:
 
         return classify
 
-    def for_classes(self, dataset: Dataset) -> "Classifier":
+    def for_classes(self, dataset: Dataset) -> Classifier:
         """A learner that is tied to its classes gives way to zero-shot CLIP, behind the same erasure."""
         own = self.learner
         task, reason = replace(own.task, dataset=dataset, is_restored=False), own.cannot.get("new classes")
@@ -154,7 +154,7 @@ class Classifier:
         task = self.learner.task
         return self.scorer()(torch.zeros(1, task.backbone.dim, device=task.device), 1).cpu()
 
-    def _for_names(self, names: tuple[str, ...]) -> "Classifier":
+    def _for_names(self, names: tuple[str, ...]) -> Classifier:
         if (judge := self._last_named.get(names)) is None:
             self._last_named.clear()
             judge = self._last_named[names] = self.for_classes(self._named(names))
@@ -173,7 +173,7 @@ class Classifier:
 def _likeliest(logits: Tensor, count: int, temperature: float) -> Iterator[Iterator[tuple[int, float]]]:
     """For each image, its labels with their probabilities. Logits rank them, since probabilities can round alike."""
     labels = logits.topk(min(count, logits.shape[1])).indices
-    return map(zip, labels.tolist(), (logits / temperature).softmax(1).gather(1, labels).tolist())
+    return map(zip, labels.tolist(), (logits / temperature).softmax(1).gather(1, labels).tolist(), strict=True)
 
 
 def _runs(sources: Iterable[str], most_in_memory: int) -> Iterator[list[str]]:

@@ -111,7 +111,7 @@ def read_classifier(
         if description["view"] not in VIEWS or not 0 < temperature < math.inf:
             raise damaged
         return Classifier(learner, description["view"], on_object, temperature=temperature)
-    except (SafetensorError, RuntimeError, KeyError, TypeError, AttributeError, FileNotFoundError):
+    except SafetensorError, RuntimeError, KeyError, TypeError, AttributeError, FileNotFoundError:
         raise damaged from None
 
 

@@ -149,7 +149,7 @@ class Settings(Options):
         return flag(".".join(path))
 
     @property
-    def learner_class(self) -> "type[Learner]":
+    def learner_class(self) -> type[Learner]:
         from despur.learners.base import LEARNERS
 
         return LEARNERS.find(self.learner)
@@ -158,12 +158,12 @@ class Settings(Options):
     def learner_settings(self) -> Options:
         return self.learner_class.Settings(**{**self.learner_class.default_options, **self.learner_option})
 
-    def optim_settings(self, default_epochs: int) -> "OptimSettings":
+    def optim_settings(self, default_epochs: int) -> OptimSettings:
         defaults = {"lr_scheduler": "cosine", "max_epoch": default_epochs}
         return self.learner_class.default_optim.changed(**defaults | self.optim)
 
     @property
-    def group_dro_settings(self) -> "GroupDROSettings":
+    def group_dro_settings(self) -> GroupDROSettings:
         from despur.training.group_dro import GroupDROSettings
 
         return checked(self.group_dro_option, GroupDROSettings, "--group-dro-option")

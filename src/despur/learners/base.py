@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -38,7 +38,7 @@ class Task:
     is_restored: bool = False  # saved weights follow, so the initial ones do not matter
 
     @classmethod
-    def on(cls, encoder: Encoder, dataset: Dataset, **details: Any) -> "Task":
+    def on(cls, encoder: Encoder, dataset: Dataset, **details: Any) -> Task:
         return cls(dataset, lambda: encoder, encoder.backbone.device, encoder.backbone.dtype, **details)
 
     @property
@@ -187,10 +187,9 @@ def _import_own() -> None:
 
 
 LEARNERS = Registry[type[Learner]]("learner", _import_own)
-Subclass = TypeVar("Subclass", bound=type[Learner])
 
 
-def register_learner(learner: Subclass) -> Subclass:
+def register_learner[Subclass: type[Learner]](learner: Subclass) -> Subclass:
     """A class decorator. Every command then knows the learner by its `name`."""
     LEARNERS.add(learner.name, learner)
     return learner

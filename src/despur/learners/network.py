@@ -100,7 +100,7 @@ def _load_body(settings: NetworkSettings, pretrained: bool) -> Any:
     try:
         with torch.no_grad():
             body.eval()(torch.zeros(1, 3, image_size, image_size))
-    except (AssertionError, RuntimeError):
+    except AssertionError, RuntimeError:
         size = body.pretrained_cfg["input_size"][-1]
         raise DespurError(f"{name} does not take images of {image_size} px. Set the size to {size}.") from None
     return body

@@ -32,7 +32,7 @@ class Masked:
     kept: bytes
 
     @classmethod
-    def keeping(cls, cells: Tensor) -> "Masked":
+    def keeping(cls, cells: Tensor) -> Masked:
         return cls(bytes((255 * cells.flatten().byte()).tolist()))
 
     def render(self, image: Image.Image, size: int) -> Image.Image:

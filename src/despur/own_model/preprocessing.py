@@ -33,7 +33,7 @@ class Preprocessing(Options):
     std: PositiveFloat | list[PositiveFloat] = 1.0
 
     @model_validator(mode="after")
-    def _has_a_value_a_channel(self) -> "Preprocessing":
+    def _has_a_value_a_channel(self) -> Preprocessing:
         if {np.size(self.mean), np.size(self.std)} - {1, 1 if self.channels == "grey" else 3}:
             raise DespurError("mean and std each need one number, or one for each channel.")
         return self

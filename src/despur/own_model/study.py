@@ -62,7 +62,7 @@ class Study:
     settings: StudySettings
 
     @classmethod
-    def of(cls, dataset: Dataset, others: Sequence[Sample], settings: StudySettings) -> "Study":
+    def of(cls, dataset: Dataset, others: Sequence[Sample], settings: StudySettings) -> Study:
         """Where a class has no training image, all images count as training images."""
         for notice in dataset.notices:
             say(notice)

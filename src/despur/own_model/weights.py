@@ -24,7 +24,7 @@ class ImageWeights:
     weights: list[float]
 
     @classmethod
-    def against(cls, links: Sequence[Link], dataset: Dataset) -> "ImageWeights":
+    def against(cls, links: Sequence[Link], dataset: Dataset) -> ImageWeights:
         labels = torch.tensor([each.label for each in dataset.train])
         contexts, names = joint_contexts(links, labels)
         weights = (len(labels) * balancing_weights(labels, contexts)).double().round(decimals=5)

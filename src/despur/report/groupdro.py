@@ -38,7 +38,7 @@ def _table_rows(report: dict[str, Any]) -> list[tuple[str, ...]]:
 def summarise(results: dict[str, Any]) -> str:
     rows = [_COLUMNS, *_table_rows(results["report"])]
     first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
-    table = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others)]).rstrip() for row in rows]
+    table = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], others, strict=True)]).rstrip() for row in rows]
     return "\n".join(
         [f"GroupDRO shortcut risk: {results['risk_level'].upper()}", printable(results["notes"]), "", *table]
     )

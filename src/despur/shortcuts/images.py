@@ -47,12 +47,12 @@ class Images:
         return len(self.dataset.class_names)
 
     @property
-    def with_unseen(self) -> "Images":
+    def with_unseen(self) -> Images:
         """For a source that needs no view, and so can afford every image. Its first rows are these."""
         return self._widened if self.unseen else self
 
     @cached_property
-    def _widened(self) -> "Images":
+    def _widened(self) -> Images:
         units, first = self._units.tolist(), int(self._units.max()) + 1
         subjects = {sample.subject: unit for sample, unit in zip(self.dataset.train, units, strict=True)}
         for unit, sample in enumerate(self.unseen, first):

@@ -10,12 +10,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import TypeVar
 
 import torch
 from torch import Tensor, distributed, nn
-
-Value = TypeVar("Value")
 
 # The others wait while the main process fits or asks a vision-language model. torch would give up within half an hour.
 _PATIENCE = timedelta(days=7)
@@ -50,7 +47,7 @@ def wait_for_all() -> None:
         distributed.barrier()
 
 
-def from_main(value: Value) -> Value:
+def from_main[Value](value: Value) -> Value:
     """The main process's value, in every process."""
     values = [value]
     if process_count() > 1:

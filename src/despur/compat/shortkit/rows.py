@@ -28,10 +28,10 @@ class Rows:
     def __getitem__(self, index: int) -> tuple[Tensor, Any, Any]:
         return as_floats(self.embeddings[index]), self.labels.item(index), self.groups.item(index)
 
-    def take(self, rows: np.ndarray | slice) -> "Rows":
+    def take(self, rows: np.ndarray | slice) -> Rows:
         return Rows(self.embeddings[rows], self.labels[rows], self.groups[rows])
 
-    def chunks(self) -> list["Rows"]:
+    def chunks(self) -> list[Rows]:
         return [self.take(slice(start, start + ROWS_AT_ONCE)) for start in range(0, len(self), ROWS_AT_ONCE)]
 
     def pairs(self) -> Iterator[tuple[Any, Any]]:

@@ -33,7 +33,7 @@ class OwnModel(ABC):
         """Outputs [images, classes] and features [images, dim], in fp32 on the CPU."""
 
     @abstractmethod
-    def copy(self, last_layer: Linear | None = None) -> "OwnModel":
+    def copy(self, last_layer: Linear | None = None) -> OwnModel:
         """A last layer without a bias stays without one."""
 
     @abstractmethod

@@ -65,7 +65,7 @@ class ModuleModel(OwnModel):
                 self._running.eval()
         return self._running
 
-    def _trace(self, pixels: Tensor) -> tuple[Tensor, "_Product | None"]:
+    def _trace(self, pixels: Tensor) -> tuple[Tensor, _Product | None]:
         module = self._runner()
         stored = _stored(module)
         if like := [each for each in stored.values() if each.is_floating_point()][:1]:

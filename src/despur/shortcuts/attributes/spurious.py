@@ -54,6 +54,6 @@ def read_spurious(path: str | Path, class_names: Sequence[str]) -> SpuriousAttri
             name: {word: float(value) for word, value in entry.get("weights", {}).items()}
             for name, entry in known.items()
         }
-    except (KeyError, TypeError, ValueError, AttributeError):
+    except KeyError, TypeError, ValueError, AttributeError:
         raise DespurError(f"{beside} is not as probing wrote it. Delete it, or probe again.") from None
     return SpuriousAttributes(spurious, scr, weights)

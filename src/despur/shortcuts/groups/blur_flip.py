@@ -63,7 +63,7 @@ class BlurFlips:
     flags: Tensor  # [images], bool
 
     @classmethod
-    def from_predictions(cls, labels: Tensor, sharp: Tensor, blurred: Tensor) -> "BlurFlips":
+    def from_predictions(cls, labels: Tensor, sharp: Tensor, blurred: Tensor) -> BlurFlips:
         return cls(labels.cpu(), (sharp != blurred).cpu())
 
     @property

@@ -17,7 +17,7 @@ class Groups:
     ids: Tensor  # [training images], into names
 
     @classmethod
-    def of(cls, labels: Sequence[int], contexts: Sequence[str]) -> "Groups":
+    def of(cls, labels: Sequence[int], contexts: Sequence[str]) -> Groups:
         cells = list(zip(labels, contexts, strict=True))
         numbers = {name: number for number, name in enumerate(sorted(set(cells)))}
         return cls(list(numbers), torch.tensor([numbers[cell] for cell in cells]))

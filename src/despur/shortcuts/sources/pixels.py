@@ -68,8 +68,8 @@ def measure(image: Image.Image) -> list[float]:
         (fine[1] + 1) / (coarse[1] + 1),  # where there is most detail: a sharp object on a soft ground is sharp
         fine[0] / (coarse[0] + 2),  # noise, unlike a picture, is as strong in fine detail as in coarse
         max(_border(grey), _border(grey.T)),
-        grey.mean(),
-        np.ptp(colours, axis=2).mean(),
+        float(grey.mean()),
+        float(np.ptp(colours, axis=2).mean()),
         red - blue,
         green - (red + blue) / 2,
     ]

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from PIL import Image
 
@@ -23,8 +23,6 @@ from despur.shortcuts.attributes.vlm.model import Model, Reply, Request, Request
 from despur.shortcuts.attributes.vlm.parsing import ends_a_thought, is_json, mentions, never_answered
 from despur.shortcuts.attributes.vlm.server import ServerModel
 from despur.shortcuts.attributes.vlm.settings import VLMSettings
-
-Answer = TypeVar("Answer")
 
 # For a first and a second try. Reasoning counts against them.
 _STRUCTURED_TOKENS = (1024, 3072)
@@ -75,7 +73,7 @@ class Interview:
             write_json(entry, asdict(self._examine_server()))
         return _Habits(**json.loads(entry.read_bytes()))
 
-    def ask(
+    def ask[Answer](
         self, questions: Sequence[Question], parse: Callable[[Reply], Answer | None], advance: Callable[[int], None]
     ) -> list[Answer | None]:
         """The answers in order, with None where two tries gave nothing of use."""
@@ -102,7 +100,9 @@ class Interview:
                 stopping.set()  # requests under way still finish, and reach the cache
         return answers
 
-    def _answer(self, question: Question, structured: bool, parse: Callable[[Reply], Answer | None]) -> Answer | None:
+    def _answer[Answer](
+        self, question: Question, structured: bool, parse: Callable[[Reply], Answer | None]
+    ) -> Answer | None:
         entry = self._entry(question.text, picture_digest(question.image).hex(), structured)
         if entry.is_file():
             answer = parse(Reply(**json.loads(entry.read_bytes())))

@@ -36,7 +36,7 @@ def parse_list(reply: Reply) -> list[str] | None:
             pieces = _strings(json.JSONDecoder().raw_decode(text, start.start())[0])
             if not pieces:
                 return []
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             listed = text[start.start() :].partition("[")[2]
             pieces = [quoted[1:-1] for quoted, colon in _JSON_STRING.findall(listed) if not colon]
     else:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from despur.backbone.clip import Backbone
-from despur.shortcuts.attributes.vlm.interview import Answer, Interview, Question
+from despur.shortcuts.attributes.vlm.interview import Interview, Question
 from despur.shortcuts.attributes.vlm.merging import merge_phrases, names_class, phrase_key
 from despur.shortcuts.attributes.vlm.model import Reply
 from despur.shortcuts.attributes.vlm.parsing import parse_list, parse_yes_no
@@ -94,7 +94,9 @@ class Round:
         verdicts = self._answers(questions, parse_yes_no)
         return [[cue for cue in seen if next(verdicts)] for seen in cues]
 
-    def _answers(self, questions: list[Question], parse: Callable[[Reply], Answer | None]) -> Iterator[Answer | None]:
+    def _answers[Answer](
+        self, questions: list[Question], parse: Callable[[Reply], Answer | None]
+    ) -> Iterator[Answer | None]:
         self.asked += len(questions)
         return iter(self._interview.ask(questions, parse, self._advance))
 

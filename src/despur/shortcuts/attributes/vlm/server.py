@@ -85,7 +85,7 @@ class ServerModel:
             listed = self._client.with_options(max_retries=0).models.list(extra_headers=self._headers).data
             found = [each for each in listed if each.id == self._settings.model or len(listed) == 1]
             facts = [getattr(each, name, None) for each in found for name in ("id", "root", "meta")]
-        except (self._openai.APIError, ValueError, AttributeError, TypeError):
+        except self._openai.APIError, ValueError, AttributeError, TypeError:
             return None
         return [fact for fact in facts if fact and fact != self._settings.model]
 
@@ -115,7 +115,7 @@ class ServerModel:
         try:
             choice = completion.choices[0]
             refusal, text = choice.message.refusal, choice.message.content
-        except (AttributeError, IndexError, TypeError):
+        except AttributeError, IndexError, TypeError:
             raise self._not_a_completion() from None
         return Reply(
             text=str(refusal or text or ""),
