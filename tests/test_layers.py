@@ -5,7 +5,20 @@ from pathlib import Path
 import despur
 
 LAYERS = [
-    {"errors", "extras", "files", "grades", "limits", "names", "options", "registry", "rows", "terminal", "threads"},
+    {
+        "errors",
+        "extras",
+        "files",
+        "grades",
+        "hub",
+        "limits",
+        "names",
+        "options",
+        "registry",
+        "rows",
+        "terminal",
+        "threads",
+    },
     {"cache"},
     {"data"},
     {"backbone"},

@@ -3,8 +3,10 @@
 from importlib import import_module
 from typing import Any
 
+from despur.hub import bound_hub_timeouts
 from despur.threads import spin_briefly
 
+bound_hub_timeouts()
 spin_briefly()
 
 # Resolved on first use, so that importing despur does not import torch. After a colon is the name at home.

@@ -19,7 +19,7 @@ def spin_briefly() -> None:
 
 def reader_count() -> int:
     """Threads for reading and decoding files: this process's share of the cores, whatever OMP_NUM_THREADS says."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     return min(max(cores // int(os.environ.get("LOCAL_WORLD_SIZE") or 1), 2), _MOST_READERS)
 
 

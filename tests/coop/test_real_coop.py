@@ -112,5 +112,7 @@ def test_coop_evaluates_our_checkpoint_and_parses_our_log(real):
     host = real.host("DATASET.SUBSAMPLE_CLASSES new")
     host.load(real.folder / "ours/seed1", None)
     torch.testing.assert_close(logits_of(host), real.done["ours"]["logits"], atol=1e-3, rtol=0)
-    summary = python("-B", "parse_test_res.py", real.folder / "ours", cwd=COOP)
+    # Python 3.14 refuses the lone percent sign in its help.
+    script = (COOP / "parse_test_res.py").read_text().replace(r"95\%", "95%%")
+    summary = python("-B", "-c", script, real.folder / "ours", cwd=COOP)
     assert f"* accuracy: {results(real.folder / 'ours/seed1')['accuracy']:.2f}% +- 0.00%" in summary

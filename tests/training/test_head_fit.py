@@ -105,5 +105,5 @@ def test_the_kernels_for_many_classes_give_scikit_learns_answer(monkeypatch):
     labels = torch.arange(300) % 5
     features = torch.randn(300, 12, generator=torch.Generator().manual_seed(0)) + torch.eye(5, 12)[labels]
     ours = fit_logistic(features, labels, torch.ones(300), Linear(torch.zeros(5, 12), torch.zeros(5)), 0.1)
-    theirs = LogisticRegression(C=1 / (0.1 * 300), tol=1e-8).fit(features, labels)
+    theirs = LogisticRegression(alpha=0.1 * 300, tol=1e-8).fit(features, labels)
     assert ours(features).softmax(1).numpy() == pytest.approx(theirs.predict_proba(features), abs=0.01)

@@ -74,10 +74,10 @@ class ServerModel:
                 if not refused:
                     raise self._explain(error) from None
                 self._refused_fields |= refused
+            except self._openai.APIResponseValidationError:  # a body that claims to be JSON and is not
+                raise self._not_a_completion() from None
             except self._openai.APIError as error:
                 raise self._explain(error) from None
-            except ValueError:  # a body that claims to be JSON and is not
-                raise self._not_a_completion() from None
 
     def loaded_weights(self) -> list[Any] | None:
         """What the server tells of the model beyond its name: llama.cpp answers to any name. None if it is silent."""
