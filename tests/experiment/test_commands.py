@@ -47,7 +47,10 @@ def test_bad_options_are_named(command, photos, out, tiny_clip, options):
     assert options[0] in command("run", photos, "--out", out, "--backbone", tiny_clip, *options)
 
 
-def test_the_demo_names_its_shortcut_and_gains(tmp_path):
+def test_the_demo_names_its_shortcut_and_gains(tmp_path, monkeypatch):
+    # All 440 images take eight minutes on a core without bf16.
+    monkeypatch.setattr("despur.experiment.demo_data._TRAINING", 40)
+    monkeypatch.setattr("despur.experiment.demo_data._TEST_PER_GROUP", 10)
     result = despur.demo(tmp_path)
     assert any(word in str(result.spurious["pentagon"]) for word in ("grass", "green", "lawn"))
     assert any(word in str(result.spurious["hexagon"]) for word in ("water", "blue", "waves", "sea", "ocean"))
