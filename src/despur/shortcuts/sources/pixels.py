@@ -85,7 +85,8 @@ def _border(grey: np.ndarray) -> float:
     """The step at the inner edge of a plain band along both the top and the bottom."""
 
     def step(rows: np.ndarray) -> float:
-        edges = np.median(np.abs(rows[2:] - rows[:-2]), axis=1)
+        differences = rows[2:] - rows[:-2]  # nested in the next line, it costs mypy minutes
+        edges = np.median(abs(differences), axis=1)
         unevenness = np.maximum.accumulate(rows[:-2].std(axis=1))
         return float((edges / (1 + unevenness / 4)).max())
 
