@@ -44,3 +44,9 @@ def test_importing_despur_shortens_spinning_unless_the_user_chose(policy, is_set
         monkeypatch.setenv("OMP_WAIT_POLICY", policy)
     script = "import despur, os; print('GOMP_SPINCOUNT' in os.environ)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == str(is_set)
+
+
+def test_sas_train_starts_without_the_statistics_libraries():
+    script = "import despur.compat.coop.train, sys; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "torch" in loaded and not {"sklearn.tree", "scipy.stats", "scipy.ndimage"} & set(loaded)

@@ -1,9 +1,9 @@
 """What is kept of an image to recognise its copies: a thumbnail, and a few spots that survive a crop or a turn."""
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
-from scipy.ndimage import map_coordinates
 
 SIDE = 64
 SPOTS = 20
@@ -93,4 +93,6 @@ def _patches(frames: NDArray, detail: NDArray, levels: NDArray) -> NDArray:
 
 def _sample(frames: NDArray, stack: NDArray, levels: NDArray) -> NDArray:
     x, y = ((frames @ _PATCH + 1) * SIDE / 2 - 0.5).transpose(1, 0, 2)
-    return map_coordinates(stack, [np.broadcast_to(levels[:, None], x.shape), y, x], order=1, mode="nearest")
+    return scipy.ndimage.map_coordinates(
+        stack, [np.broadcast_to(levels[:, None], x.shape), y, x], order=1, mode="nearest"
+    )

@@ -9,8 +9,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import scipy
 import torch
-from scipy.stats import hypergeom
 from torch import Tensor
 
 from despur.evaluation.accuracy import Accuracy
@@ -56,7 +56,7 @@ def find_error_slices(
 
 def log_tail(images: int, errors: int, size: int) -> Tensor:
     """[size + 1]: the log of the chance that `size` of the images, drawn at random, hold at least that many errors."""
-    log_chances = torch.from_numpy(hypergeom.logpmf(range(size + 1), images, errors, size))
+    log_chances = torch.from_numpy(scipy.stats.hypergeom.logpmf(range(size + 1), images, errors, size))
     return log_chances.flip(0).logcumsumexp(0).flip(0)
 
 

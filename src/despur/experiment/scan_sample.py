@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import scipy
 import torch
-from scipy.stats import norm
 
 from despur.backbone.cache import RowCache
 from despur.data.dataset import Dataset
@@ -103,4 +103,4 @@ def _may_prove_harmful(finding: Finding, growth: float) -> bool:
     harm = finding.harm
     if finding.grade == "harmful" or harm is None or harm.p_value is None or harm.gain < LEAST_GAIN / 2:
         return False
-    return bool(norm.isf(harm.p_value) * growth**0.5 >= norm.isf(LEVEL))
+    return bool(scipy.stats.norm.isf(harm.p_value) * growth**0.5 >= scipy.stats.norm.isf(LEVEL))

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import scipy
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from despur.grades import GRADES
@@ -76,7 +76,7 @@ class Examination:
         classes, labels = self.study.images.classes, self.study.images.all_labels[self.is_answered]
         pairs = labels * classes + self.logits[self.is_answered].argmax(1)
         confusions = torch.nn.functional.normalize(pairs.bincount(minlength=classes**2).view(classes, -1).float(), p=1)
-        best = confusions[linear_sum_assignment(confusions.numpy(), maximize=True)].mean()
+        best = confusions[scipy.optimize.linear_sum_assignment(confusions.numpy(), maximize=True)].mean()
         if not self.runner or best - confusions.diag().mean() < _GAIN_OF_ANOTHER_ORDER:
             return None
         return (

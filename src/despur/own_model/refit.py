@@ -7,8 +7,8 @@ scored out of fold, so a candidate that beats it does so in truth, but one that 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import scipy
 import torch
-from scipy.stats import binom
 from torch import Tensor
 
 from despur.experiment.choice import MEASURED, best_plain_probe, swaps_keep_the_class, tune
@@ -180,7 +180,7 @@ def knows_by_heart(trials: LayerTrials, plain: Recipe) -> bool:
     # Errors fall by at most the same factor each time that the images are multiplied.
     rate = float(wrong.mean())
     least_rate = rate * (rate / max(rate + most_growth, 1e-9)) ** _MOST_MULTIPLICATIONS
-    return bool(binom.cdf(int((1 - trials.correct(_OWN)).sum()), len(wrong), least_rate) < _LEVEL)
+    return bool(scipy.stats.binom.cdf(int((1 - trials.correct(_OWN)).sum()), len(wrong), least_rate) < _LEVEL)
 
 
 def _keeps_skill(trials: LayerTrials, recipe: Recipe) -> bool:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
+import scipy
 import torch
-from scipy.stats import norm
 from torch import Tensor
 
 from despur.evaluation.accuracy import Accuracy
@@ -51,7 +51,7 @@ class Reliance:
 
     @property
     def p_value(self) -> float:
-        return float(norm.sf(self.excess / max(self.error, 1e-9)))
+        return float(scipy.stats.norm.sf(self.excess / max(self.error, 1e-9)))
 
     def as_json(self) -> dict[str, object]:
         return {

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import scipy
 import torch
-from scipy.stats import false_discovery_control
 from torch import Tensor
 
 from despur.grades import GRADES
@@ -98,7 +98,7 @@ def _measure(links: list[Link], test: HarmTest) -> tuple[dict[Link, Harm], list[
     # A strong link in a few of many classes is as much worth testing as a broad one.
     tested = links[:_MOST_TESTED] + sorted(links[_MOST_TESTED:], key=lambda link: -link.strength)[: _MOST_TESTED // 2]
     harms = {link: test(link) for link in tested}
-    adjusted = false_discovery_control([each.counted_p_value for each in harms.values()]) if harms else ()
+    adjusted = scipy.stats.false_discovery_control([each.counted_p_value for each in harms.values()]) if harms else ()
     harmful = [link for link, p_value in zip(tested, adjusted, strict=True) if _is_harm(harms[link], p_value)]
     if harmful:
         # A model that is denied one shortcut falls back on the next, which may show its harm only then.

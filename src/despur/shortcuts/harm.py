@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from scipy.stats import norm
+import scipy
 from torch import Tensor
 
 from despur.shortcuts.images import Images
@@ -68,7 +68,7 @@ class HarmTest:
         harm = Harm(
             float(rival @ held.weights),
             float(treated @ held.weights),
-            float(norm.sf(gain.size / max(gain.error, 1e-9))),
+            float(scipy.stats.norm.sf(gain.size / max(gain.error, 1e-9))),
         )
         # One or two images in a tiny group can make up points.
         is_clear = harm.gain > held.difference(treated - rival).error

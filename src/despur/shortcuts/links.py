@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import scipy
 import torch
-from scipy.stats import false_discovery_control, hypergeom
 from torch import Tensor
 
 from despur.shortcuts.attributes.vocabulary import excess
@@ -75,7 +75,7 @@ def find_links(suspects: Sequence[Suspect], labels: Tensor, rows: Tensor, classe
     costs = [sizes[suspect.source] * len(sizes) / len(suspects) for suspect in suspects]
     within = [_adjusted_p_values(table) * suspect.tries for suspect, table in zip(suspects, tables, strict=True)]
     weighted = [min(each.min() * cost, 1.0) for each, cost in zip(within, costs, strict=True)]
-    discovered = np.asarray(false_discovery_control(weighted) if suspects else []) <= LEVEL
+    discovered = np.asarray(scipy.stats.false_discovery_control(weighted) if suspects else []) <= LEVEL
     links = []
     for index in np.flatnonzero(discovered).tolist():
         level = LEVEL * min(discovered.mean() / costs[index], 1)  # however many others were discovered
@@ -154,7 +154,7 @@ def _adjusted_p_values(table: Tensor) -> np.ndarray:
     above = counts * counts.sum() > in_class * with_value
     # Each takes up to a millisecond, and among many classes most are alike.
     cases, case_of = np.unique([counts[above], with_value[above], in_class[above]], axis=1, return_inverse=True)
-    p_values[above] = hypergeom.sf(cases[0] - 1, counts.sum(), *cases[1:])[case_of.ravel()]
+    p_values[above] = scipy.stats.hypergeom.sf(cases[0] - 1, counts.sum(), *cases[1:])[case_of.ravel()]
     if possible.any():
-        p_values[possible] = false_discovery_control(p_values[possible].clip(0, 1))
+        p_values[possible] = scipy.stats.false_discovery_control(p_values[possible].clip(0, 1))
     return p_values

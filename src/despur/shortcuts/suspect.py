@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from sklearn.tree import DecisionTreeClassifier
 from torch import Tensor
 
 from despur.errors import DespurError
@@ -104,6 +103,8 @@ def check_one_for_each(name: str, values: Tensor, images: Images) -> None:
 
 
 def _best_cuts(measure: Tensor, labels: Tensor) -> list[float]:
+    from sklearn.tree import DecisionTreeClassifier  # slow to import, and most commands never get here
+
     known = ~measure.isnan()
     if min(len(labels[known].unique()), len(measure[known].unique())) < 2:
         return []

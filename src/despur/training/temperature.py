@@ -2,7 +2,7 @@
 
 import math
 
-from scipy.optimize import minimize_scalar
+import scipy
 from torch import Tensor
 from torch.nn import functional
 
@@ -22,5 +22,5 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> float:
     def loss(log_temperature: float) -> float:
         return float(functional.cross_entropy(logits / math.exp(log_temperature), labels, label_smoothing=smoothing))
 
-    best = minimize_scalar(loss, bounds=(math.log(_COLDEST), math.log(_HOTTEST)), method="bounded")
+    best = scipy.optimize.minimize_scalar(loss, bounds=(math.log(_COLDEST), math.log(_HOTTEST)), method="bounded")
     return round(math.exp(best.x), 4)

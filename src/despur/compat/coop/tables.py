@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, harmonic_mean, pstdev, stdev
 
-from scipy.stats import t
+import scipy
 
 from despur.data.tables import table_text
 from despur.names import latex_text
@@ -44,7 +44,7 @@ class TableRow:
         gains = [harmonic_mean(on) - harmonic_mean(off) for on, off in zip(self.seeds, self.without_sas, strict=True)]
         if len(gains) < 2:
             return (gains[0],)
-        half = t.ppf(0.975, len(gains) - 1) * stdev(gains) / len(gains) ** 0.5
+        half = scipy.stats.t.ppf(0.975, len(gains) - 1) * stdev(gains) / len(gains) ** 0.5
         return fmean(gains), fmean(gains) - half, fmean(gains) + half
 
 
