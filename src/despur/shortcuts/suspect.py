@@ -103,7 +103,7 @@ def check_one_for_each(name: str, values: Tensor, images: Images) -> None:
 
 
 def _best_cuts(measure: Tensor, labels: Tensor) -> list[float]:
-    from sklearn.tree import DecisionTreeClassifier  # slow to import, and most commands never get here
+    from sklearn.tree import DecisionTreeClassifier  # slow to import, and sas_train.py has no use for it
 
     known = ~measure.isnan()
     if min(len(labels[known].unique()), len(measure[known].unique())) < 2:
